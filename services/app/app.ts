@@ -1,0 +1,46 @@
+import type { Pool } from "pg";
+import type { Logger } from "pino";
+import type { ConsumerDefinition, Needs, SetupContext } from "./consumer.ts";
+import type { EventDefinition } from "./event.ts";
+import type { Settings } from "./settings.ts";
+
+export interface ApiContext extends SetupContext {
+  readonly pool: Pool;
+  readonly log: Logger;
+  readonly host: string;
+  readonly port: number;
+}
+
+/** The app's own HTTP service, run beside its workers. It must answer `GET /healthz`. */
+export interface ApiDefinition extends Needs {
+  /** Starts listening. It runs in the API's process only, never at synth. */
+  start(context: ApiContext): Promise<{ close(): PromiseLike<unknown> }>;
+}
+
+export interface AppDefinition {
+  readonly name: string;
+  readonly consumers: readonly ConsumerDefinition[];
+  /** Events that the app publishes but that none of its consumers take. */
+  readonly events?: readonly EventDefinition[];
+  readonly api?: ApiDefinition;
+  /** The folder of the app's own Drizzle migrations, such as `new URL("./migrations", import.meta.url)`. */
+  readonly migrations?: URL | string;
+  /** Settings for every consumer that does not give its own. */
+  readonly defaults?: Partial<Settings>;
+  /** Settings for one stage, by consumer: `{ production: { email: { maxTasks: 20 } } }`. */
+  readonly stages?: Readonly<Record<string, Readonly<Record<string, Partial<Settings>>>>>;
+  /** Secrets that get a random value instead of waiting for a person to fill them in. */
+  readonly generatedSecrets?: readonly string[];
+  /** How long history, resolved dead letters and published events (for replay) are kept. 30 by default. */
+  readonly historyRetentionDays?: number;
+  /** Set it to false if no supervisor runs. Nothing is parked then, since nothing would wake it. */
+  readonly supervisor?: boolean;
+}
+
+export const eventsOf = (app: AppDefinition): EventDefinition[] => [
+  ...new Set([...(app.events ?? []), ...app.consumers.flatMap((consumer) => consumer.events)]),
+];
+
+/** Any version counts: a worker that meets a newer one waits for its own rollout. */
+export const consumersOf = (app: AppDefinition, type: string): ConsumerDefinition[] =>
+  app.consumers.filter((consumer) => consumer.events.some((event) => event.type === type));

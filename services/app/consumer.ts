@@ -1,0 +1,149 @@
+import type { Casing, ExtractTablesWithRelations } from "drizzle-orm";
+import type { NodePgDatabase, NodePgTransaction } from "drizzle-orm/node-postgres";
+import type { QueryResult, QueryResultRow } from "pg";
+import type { EventData, EventDefinition, EventInput, ReceivedEvent } from "./event.ts";
+import type { Settings } from "./settings.ts";
+
+type AnyTables = Record<string, unknown>;
+type NoTables = Record<string, never>;
+
+export type Transaction<Tables extends AnyTables = NoTables> = NodePgTransaction<
+  Tables,
+  ExtractTablesWithRelations<Tables>
+>;
+
+/** What a process needs from its surroundings when it is deployed. */
+export interface Needs<Secret extends string = string> {
+  readonly environment?: Readonly<Record<string, string>>;
+  /** Read from environment variables of these names or, deployed, from Secrets Manager. */
+  readonly secrets?: readonly Secret[];
+  /** IAM rights beyond those that Onceward itself needs. */
+  readonly grants?: readonly { readonly actions: readonly string[]; readonly resources: readonly string[] }[];
+}
+
+export interface SetupContext<Secret extends string = string> {
+  readonly stage: string;
+  readonly secrets: Readonly<Record<Secret, string>>;
+  /** The consumer's `environment` under the process's own. */
+  readonly environment: Readonly<Record<string, string | undefined>>;
+}
+
+export interface BaseContext<Client> {
+  /** What `setup` returned. */
+  readonly client: Client;
+  /** Aborts at the deadline, and when a stopping worker can wait no longer. */
+  readonly signal: AbortSignal;
+}
+
+export interface JobContext<Event extends EventDefinition> {
+  readonly event: ReceivedEvent<Event>;
+  readonly key: string;
+  /** A UUID derived from the consumer and the key. */
+  readonly jobId: string;
+  /** From 1. */
+  readonly attempt: number;
+}
+
+export interface TransactionContext<Client, Tables extends AnyTables> extends BaseContext<Client> {
+  /** The transaction that also completes the job. It throws after the deadline. */
+  readonly tx: Transaction<Tables>;
+  /** Plain SQL in the same transaction. */
+  query<Row extends QueryResultRow>(text: string, values?: unknown[]): Promise<QueryResult<Row>>;
+  /** Publishes in the same transaction, and returns the event's ID. */
+  publish<Event extends EventDefinition>(event: Event, data: EventInput<Event>): Promise<string>;
+}
+
+export interface CallContext<Client, Tables extends AnyTables> extends BaseContext<Client> {
+  /** The same for every attempt of this job, forever. Give it to the provider. */
+  readonly idempotencyKey: string;
+  /** When this job's first call was about to start, on the database's clock. */
+  readonly firstCallAt: Date;
+  /** For reads. It is in no transaction, so write in `record` instead. */
+  readonly db: NodePgDatabase<Tables>;
+}
+
+export type Reconciliation<Result> =
+  | { readonly outcome: "happened"; readonly result: Result }
+  | { readonly outcome: "not_happened" | "cannot_tell" };
+
+export interface LambdaSettings {
+  /** The function's timeout. */
+  timeoutSeconds: number;
+  /** Messages in one invocation. */
+  batchSize: number;
+  batchingWindowSeconds: number;
+  maxConcurrency: number;
+  reservedConcurrency?: number;
+}
+
+type Awaitable<Value> = Value | PromiseLike<Value>;
+
+export interface ConsumerDefinition<
+  Event extends EventDefinition = EventDefinition,
+  Client = unknown,
+  Result = unknown,
+  Secret extends string = string,
+  Tables extends AnyTables = AnyTables,
+> extends Partial<Settings>,
+    Needs<Secret> {
+  readonly name: string;
+  readonly events: readonly Event[];
+  /** The business key: events with the same key are one job. It must be pure, and must never change. */
+  key(data: EventData<Event>, event: ReceivedEvent<Event>): string;
+  /** Run each group's events strictly in order, from a FIFO queue. */
+  readonly ordered?: boolean;
+  /** Use an existing queue instead of creating one. */
+  readonly queue?: { readonly url: string; readonly deadLetterUrl?: string };
+  /** Your Drizzle schema, for `tx.query`. */
+  readonly drizzle?: { readonly schema?: Tables; readonly casing?: Casing };
+  readonly runOn?: "fargate" | "lambda";
+  readonly lambda?: Partial<LambdaSettings>;
+  /** Gives the consumer the right to send through the app's SES identity and configuration set. */
+  readonly sendsEmail?: boolean;
+
+  /** Builds `client`. It runs once in each worker, and never at synth. */
+  setup?(context: SetupContext<Secret>): Awaitable<Client>;
+  /** A harmless call that throws while the dependency is down. It tells an outage from a bad message. */
+  probe?(context: BaseContext<Client>): Awaitable<unknown>;
+
+  /** Work in the database: its writes and the job's completion are one transaction. */
+  handle?(
+    data: EventData<Event>,
+    context: TransactionContext<Client, Tables> & JobContext<Event>,
+  ): Awaitable<unknown>;
+  /** `handle` for many jobs in one transaction. A batch that fails is split. */
+  handleBatch?(
+    data: EventData<Event>[],
+    context: TransactionContext<Client, Tables> & { readonly jobs: readonly JobContext<Event>[] },
+  ): Awaitable<unknown>;
+
+  /** One outside call, made after its intent is committed and with no transaction open. Returns JSON. */
+  perform?(
+    data: EventData<Event>,
+    context: CallContext<Client, Tables> & JobContext<Event>,
+  ): Awaitable<Result>;
+  /** Asks the provider whether a call of unknown outcome took effect. */
+  reconcile?(
+    data: EventData<Event>,
+    context: CallContext<Client, Tables> & JobContext<Event>,
+  ): Awaitable<Reconciliation<NoInfer<Result>>>;
+  /** If nobody can tell: wait for a person (the default), or call again and record a possible duplicate. */
+  readonly whenUnknown?: "hold" | "retry";
+  /** Writes `perform`'s result, in the transaction that completes the job. */
+  record?(
+    data: EventData<Event>,
+    result: NoInfer<Result>,
+    context: TransactionContext<Client, Tables> & JobContext<Event>,
+  ): Awaitable<unknown>;
+}
+
+/** `defineApp` checks the definition, so that all of an app's problems are reported together. */
+export function defineConsumer<
+  Event extends EventDefinition,
+  Client = undefined,
+  Result = undefined,
+  const Secret extends string = never,
+  Tables extends AnyTables = NoTables,
+>(consumer: ConsumerDefinition<Event, Client, Result, Secret, Tables>): ConsumerDefinition {
+  return consumer as unknown as ConsumerDefinition;
+}

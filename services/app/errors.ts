@@ -1,0 +1,67 @@
+/** A wrong definition or setting. It lists every problem, each with its fix. */
+export class DefinitionError extends Error {
+  override readonly name = "DefinitionError";
+  readonly problems: readonly string[];
+
+  constructor(subject: string, problems: readonly string[]) {
+    const count = problems.length === 1 ? "1 problem" : `${problems.length} problems`;
+    super(`${subject} has ${count}:\n${problems.map((problem) => `  - ${problem}`).join("\n")}`);
+    this.problems = problems;
+  }
+}
+
+/** `publish` refused the event and wrote nothing. */
+export class InvalidEvent extends Error {
+  override readonly name = "InvalidEvent";
+}
+
+// A handler throws the classes below. From `perform`, each one also promises that the call had
+// no effect; any other error from `perform` makes the outcome unknown.
+
+/** The call provably had no effect. Spends an attempt and is retried. */
+export class NotPerformed extends Error {
+  override readonly name = "NotPerformed";
+}
+
+/** Trying again cannot help. The message becomes a dead letter now. */
+export class NeverRetry extends Error {
+  override readonly name = "NeverRetry";
+}
+
+/** This job should wait. Spends no attempt. */
+export class RetryLater extends Error {
+  override readonly name = "RetryLater";
+  readonly seconds: number;
+
+  constructor(message: string, options: ErrorOptions & { seconds: number }) {
+    super(message, options);
+    if (!Number.isFinite(options.seconds) || options.seconds < 0) {
+      throw new RangeError(`RetryLater needs "seconds" of 0 or more, not ${options.seconds}.`);
+    }
+    this.seconds = options.seconds;
+  }
+}
+
+/** A dependency is down for every job. Spends no attempt, and opens the circuit breaker. */
+export class Unavailable extends Error {
+  override readonly name = "Unavailable";
+}
+
+/** An error and what caused it, outermost first. Bounded, because causes can form a loop. */
+export function causeChain(error: unknown): unknown[] {
+  const chain = [error];
+  for (let link = error; link instanceof Error && link.cause !== undefined && chain.length < 10; ) {
+    link = link.cause;
+    chain.push(link);
+  }
+  return chain;
+}
+
+export function codeOf(error: unknown): string | undefined {
+  const code = error instanceof Error && "code" in error ? error.code : undefined;
+  return typeof code === "string" ? code : undefined;
+}
+
+/** True if the connection was never made, which proves that the request was not sent. */
+export const neverConnected = (error: unknown): boolean =>
+  causeChain(error).some((link) => ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"].includes(codeOf(link) ?? ""));

@@ -1,0 +1,27 @@
+import { hash } from "node:crypto";
+
+// Stored rows and providers remember these derivations, so none of them may ever change.
+
+/** JSON keeps the parts apart, and keeps NULs and lone surrogates distinct. */
+const digest = (...parts: string[]): string => hash("sha256", JSON.stringify(parts));
+
+const asUuid = (hex: string): string =>
+  `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20, 32)}`;
+
+export const isUuid = (text: string): boolean => /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(text);
+
+/** A job is a consumer and a business key. Hashing lets a key be of any size. */
+export const jobIdOf = (consumer: string, key: string): string => asUuid(digest("job", consumer, key));
+
+/** Identifies a stored body, and stands in for the job's ID while the key cannot be read. */
+export const bodyIdOf = (consumer: string, body: string): string => asUuid(digest("body", consumer, body));
+
+/** Other producers' IDs can be any text. */
+export const eventIdOf = (id: string): string => (isUuid(id) ? id : asUuid(digest("event", id)));
+
+export const idempotencyKeyOf = (app: string, stage: string, consumer: string, key: string): string =>
+  digest("idempotency", app, stage, consumer, key);
+
+/** A group as SNS, SQS and the tables name it: unchanged if SQS accepts it, otherwise hashed. */
+export const groupIdOf = (group: string): string =>
+  /^[\x21-\x7e]{1,128}$/.test(group) ? group : digest("group", group);

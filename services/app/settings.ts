@@ -1,0 +1,139 @@
+/** What a consumer can tune. docs/configuration.md gives the reason for each default. */
+export interface Settings {
+  /** Failures of its own that a job may have before it is a dead letter. */
+  attempts: number;
+  /** The wait after each failure. The last one repeats. */
+  retryWaitSeconds: readonly number[];
+  /** Jobs at once in one worker. */
+  concurrency: number;
+  /** The deadline for one run of a handler. */
+  timeoutSeconds: number;
+  /** The most events given to one `handleBatch` call. */
+  batchSize: number;
+  /** Jobs started a second, across all workers. */
+  rateLimitPerSecond: number;
+  /** How long a lost call may still be on its way. Until then, "not_happened" is not believed. */
+  settleSeconds: number;
+  /** How long `reconcile` may answer "cannot_tell" before `whenUnknown` applies. */
+  reconcileWindowSeconds: number;
+  /** How long a finished job's key is kept. Older events become dead letters. */
+  keyRetentionDays: number;
+  /** How soon a dead worker's message returns. A live worker extends it. */
+  visibilitySeconds: number;
+  pollSeconds: number;
+  /** How long started jobs may go on after SIGTERM. */
+  drainSeconds: number;
+  /** Database connections in one worker. */
+  poolSize: number;
+  queueRetentionDays: number;
+  dlqRetentionDays: number;
+  /** The age of the oldest message at which the service scales out. */
+  maxAgeSeconds: number;
+  minTasks: number;
+  maxTasks: number;
+  /** Fargate CPU units. */
+  cpu: number;
+  memoryMiB: number;
+  spot: boolean;
+  stopTimeoutSeconds: number;
+}
+
+export const DEFAULT_SETTINGS: Settings = {
+  attempts: 3,
+  retryWaitSeconds: [10, 40, 120],
+  concurrency: 10,
+  timeoutSeconds: 30,
+  batchSize: 100,
+  rateLimitPerSecond: Number.POSITIVE_INFINITY,
+  settleSeconds: 30,
+  reconcileWindowSeconds: 900,
+  keyRetentionDays: Number.POSITIVE_INFINITY,
+  visibilitySeconds: 30,
+  pollSeconds: 20,
+  drainSeconds: 40,
+  poolSize: 5,
+  queueRetentionDays: 4,
+  dlqRetentionDays: 14,
+  maxAgeSeconds: 60,
+  minTasks: 1,
+  maxTasks: 5,
+  cpu: 256,
+  memoryMiB: 512,
+  spot: false,
+  stopTimeoutSeconds: 60,
+};
+
+/** Receives allowed beyond `attempts`, because every release spends one: a deploy, an outage, a crash. */
+export const RECEIVE_HEADROOM = 7;
+
+/** What a worker needs after its drain to flush deletes and close. ECS's `stopTimeout` must cover both. */
+export const STOP_FLUSH_SECONDS = 10;
+
+export interface Rule {
+  accepts(value: unknown): boolean;
+  wanted: string;
+}
+
+export const whole = (min: number, max: number): Rule => ({
+  accepts: (value) => Number.isInteger(value) && between(min, max).accepts(value),
+  wanted: `a whole number from ${min} to ${max}`,
+});
+
+const between = (min: number, max: number): Rule => ({
+  accepts: (value) => typeof value === "number" && value >= min && value <= max,
+  wanted: max === Number.POSITIVE_INFINITY ? `a number of ${min} or more` : `a number from ${min} to ${max}`,
+});
+
+const DAY = 86_400;
+const ONE_MINUTE_IN_DAYS = 0.0007;
+const retryWait = between(0, 30 * DAY);
+
+const RULES: Record<keyof Settings, Rule> = {
+  attempts: whole(1, 1000 - RECEIVE_HEADROOM),
+  retryWaitSeconds: {
+    accepts: (value) => Array.isArray(value) && value.length > 0 && value.every(retryWait.accepts),
+    wanted: `a list such as [10, 40, 120], each ${retryWait.wanted}`,
+  },
+  concurrency: whole(1, 1000),
+  // SQS ends any hold 12 hours after the receive.
+  timeoutSeconds: between(0.1, 36_000),
+  batchSize: whole(1, 1000),
+  rateLimitPerSecond: between(0.01, Number.POSITIVE_INFINITY),
+  settleSeconds: between(0, DAY),
+  reconcileWindowSeconds: between(0, 30 * DAY),
+  keyRetentionDays: between(1, Number.POSITIVE_INFINITY),
+  visibilitySeconds: whole(1, 3600),
+  pollSeconds: whole(1, 20),
+  drainSeconds: between(0, 3600),
+  // One connection stays free for bookkeeping while handlers hold the rest.
+  poolSize: whole(2, 1000),
+  queueRetentionDays: between(ONE_MINUTE_IN_DAYS, 14),
+  dlqRetentionDays: between(ONE_MINUTE_IN_DAYS, 14),
+  maxAgeSeconds: whole(10, DAY),
+  minTasks: whole(0, 5000),
+  maxTasks: whole(1, 5000),
+  cpu: whole(256, 16_384),
+  memoryMiB: whole(128, 122_880),
+  spot: { accepts: (value) => typeof value === "boolean", wanted: "true or false" },
+  stopTimeoutSeconds: whole(2, 120),
+};
+
+export const SETTING_NAMES = Object.keys(RULES) as (keyof Settings)[];
+
+export function ruleProblems(values: object, rules: Record<string, Rule> = RULES): string[] {
+  return Object.entries(values).flatMap(([name, value]) => {
+    const rule = rules[name];
+    if (!rule || value === undefined || rule.accepts(value)) return [];
+    const shown = typeof value === "number" ? String(value) : JSON.stringify(value);
+    return [`${name} is ${shown}. Set it to ${rule.wanted}.`];
+  });
+}
+
+/** Later layers win. */
+export function mergeSettings(...layers: (Partial<Settings> | undefined)[]): Settings {
+  const entries = SETTING_NAMES.map((name) => [
+    name,
+    layers.findLast((layer) => layer?.[name] !== undefined)?.[name] ?? DEFAULT_SETTINGS[name],
+  ]);
+  return Object.fromEntries(entries) as Settings;
+}

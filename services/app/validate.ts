@@ -1,0 +1,204 @@
+import { type AppDefinition, eventsOf } from "./app.ts";
+import type { ConsumerDefinition, LambdaSettings, Needs } from "./consumer.ts";
+import type { EventDefinition } from "./event.ts";
+import { type Rule, ruleProblems, SETTING_NAMES, whole } from "./settings.ts";
+
+const NAME = /^[a-z][a-z0-9]*(-[a-z0-9]+)*$/;
+const TOPIC_ARN = /^arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+(\.fifo)?$/;
+const QUEUE_URL = /^https?:\/\/[^/]+\/\d{12}\/[\w-]+(\.fifo)?$/;
+/** The app's other processes and alarms share the consumers' namespace. */
+const RESERVED_NAMES = ["api", "supervisor", "migrate", "alerts"];
+
+const FUNCTIONS = [
+  "key",
+  "setup",
+  "probe",
+  "handle",
+  "handleBatch",
+  "perform",
+  "reconcile",
+  "record",
+] as const;
+const CONSUMER_OPTIONS = [
+  ...["name", "events", "ordered", "queue", "drizzle", "runOn", "lambda", "sendsEmail", "whenUnknown"],
+  ...["environment", "secrets", "grants", ...FUNCTIONS, ...SETTING_NAMES],
+];
+const APP_OPTIONS = [
+  ...["name", "consumers", "events", "api", "migrations", "defaults", "stages", "generatedSecrets"],
+  ...["historyRetentionDays", "supervisor"],
+];
+const EVENT_OPTIONS = ["type", "version", "topic", "schema", "orderBy", "external"];
+const LAMBDA_RULES: Record<keyof LambdaSettings, Rule> = {
+  timeoutSeconds: whole(3, 900),
+  batchSize: whole(1, 10_000),
+  batchingWindowSeconds: whole(0, 300),
+  maxConcurrency: whole(2, 1000),
+  reservedConcurrency: whole(1, 100_000),
+};
+
+type Problems = Iterable<string>;
+
+const within = (subject: string, problems: Problems): string[] =>
+  [...problems].map((problem) => `${subject}: ${problem}`);
+
+const repeated = (values: string[]): Set<string> =>
+  new Set(values.filter((value, index) => values.indexOf(value) !== index));
+
+export function* nameProblems(what: string, name: unknown): Problems {
+  if (typeof name !== "string" || !NAME.test(name)) {
+    yield `${what} is ${JSON.stringify(name)}. Use lower-case letters, digits and single hyphens, such as "order-emails".`;
+  }
+}
+
+function* unknownOptions(values: object, known: readonly string[]): Problems {
+  for (const option of Object.keys(values).filter((name) => !known.includes(name))) {
+    const start = option.slice(0, 4).toLowerCase();
+    const close = known.filter((name) => name.toLowerCase().startsWith(start));
+    yield `"${option}" is not an option. ${close.length > 0 ? `Did you mean ${close.join(" or ")}?` : "Remove it."}`;
+  }
+}
+
+function* settingProblems(settings: object): Problems {
+  yield* unknownOptions(settings, SETTING_NAMES);
+  yield* ruleProblems(settings);
+}
+
+function* eventProblems(event: EventDefinition): Problems {
+  yield* unknownOptions(event, EVENT_OPTIONS);
+  yield* ruleProblems(event, { version: whole(1, 1_000_000) });
+  if (typeof event.type !== "string" || !/^[\x21-\x7e][\x20-\x7e]{0,199}$/.test(event.type)) {
+    yield 'its type must be 1 to 200 ASCII characters. Use one such as "booking.confirmed".';
+  }
+  if (!event.schema?.["~standard"]) yield "its schema is no Standard Schema. Use zod, Valibot or ArkType.";
+  if (event.topic === undefined) {
+    if (!event.external)
+      yield "it has no topic. Name one, or set external: true if another producer sends it.";
+  } else if (!TOPIC_ARN.test(event.topic)) {
+    yield* nameProblems("its topic, which is no ARN,", event.topic);
+  } else if (!event.external && event.topic.endsWith(".fifo") !== Boolean(event.orderBy)) {
+    yield "orderBy and a FIFO topic need each other. Give it both or neither.";
+  }
+}
+
+function* topicProblems(events: EventDefinition[]): Problems {
+  for (const [topic, members] of Map.groupBy(events, (event) => event.topic)) {
+    if (topic && !topic.startsWith("arn:") && new Set(members.map((event) => !event.orderBy)).size > 1) {
+      yield `topic "${topic}" mixes events with and without orderBy. Give all of them one, or use two topics.`;
+    }
+  }
+  for (const [type, versions] of Map.groupBy(events, (event) => event.type)) {
+    if (new Set(versions.map((event) => event.topic)).size > 1) {
+      yield `the versions of event "${type}" name different topics. Use one topic.`;
+    }
+  }
+  for (const twice of repeated(events.map((event) => `"${event.type}" v${event.version}`))) {
+    yield `event ${twice} is defined twice. Share one definition, or raise the version.`;
+  }
+}
+
+function* needsProblems(needs: Needs): Problems {
+  for (const name of [...(needs.secrets ?? []), ...Object.keys(needs.environment ?? {})]) {
+    if (!/^[A-Z][A-Z0-9_]*$/.test(name)) yield `"${name}" is no variable name. Use one such as "STRIPE_KEY".`;
+  }
+}
+
+function* handlerProblems(consumer: ConsumerDefinition): Problems {
+  if (consumer.key === undefined) yield "it has no key. Add one, such as key: (event) => event.orderId.";
+  for (const name of FUNCTIONS) {
+    if (consumer[name] !== undefined && typeof consumer[name] !== "function")
+      yield `${name} must be a function.`;
+  }
+  const forms = (["handle", "handleBatch", "perform"] as const).filter((form) => consumer[form]);
+  if (forms.length !== 1) {
+    yield `it has ${forms.join(" and ") || "no handler"}. Give it exactly one of handle, handleBatch and perform.`;
+  }
+  for (const name of ["record", "reconcile", "whenUnknown"] as const) {
+    if (consumer[name] && !consumer.perform)
+      yield `${name} belongs with perform. Add perform, or remove ${name}.`;
+  }
+  if (![undefined, "hold", "retry"].includes(consumer.whenUnknown))
+    yield 'set whenUnknown to "hold" or "retry".';
+}
+
+function* orderProblems(consumer: ConsumerDefinition): Problems {
+  if (!consumer.ordered) {
+    if (consumer.queue?.url?.endsWith(".fifo")) yield "its queue is FIFO. Set ordered: true.";
+    return;
+  }
+  if (consumer.handleBatch) yield "an ordered consumer runs a group's events one at a time. Use handle.";
+  for (const event of consumer.events) {
+    const groupedBySqs = event.external && (consumer.queue?.url ?? event.topic)?.endsWith(".fifo");
+    if (!event.orderBy && !groupedBySqs)
+      yield `it is ordered, but "${event.type}" has no group. Give the event orderBy.`;
+    if (!consumer.queue && event.topic?.startsWith("arn:") && !event.topic.endsWith(".fifo")) {
+      yield `a standard topic cannot feed its FIFO queue. Send "${event.type}" through a FIFO topic.`;
+    }
+  }
+}
+
+function* consumerProblems(consumer: ConsumerDefinition): Problems {
+  yield* nameProblems("its name", consumer.name);
+  if (RESERVED_NAMES.includes(consumer.name) || /-(dlq|undelivered)$/.test(consumer.name)) {
+    yield "its name would clash with another part of the app. Choose another.";
+  }
+  yield* unknownOptions(consumer, CONSUMER_OPTIONS);
+  yield* ruleProblems(consumer);
+  yield* needsProblems(consumer);
+  yield* handlerProblems(consumer);
+  if (consumer.events.length === 0) yield "it takes no events. List at least one from defineEvent.";
+  yield* orderProblems(consumer);
+  if (![undefined, "fargate", "lambda"].includes(consumer.runOn)) yield 'set runOn to "fargate" or "lambda".';
+  yield* within("lambda", unknownOptions(consumer.lambda ?? {}, Object.keys(LAMBDA_RULES)));
+  yield* within("lambda", ruleProblems(consumer.lambda ?? {}, LAMBDA_RULES));
+  const { queue } = consumer;
+  for (const url of queue ? [queue.url, ...(queue.deadLetterUrl ? [queue.deadLetterUrl] : [])] : []) {
+    if (!QUEUE_URL.test(url)) {
+      yield `${JSON.stringify(url)} is no queue URL. Use one such as https://sqs.eu-west-1.amazonaws.com/123456789012/orders.`;
+    }
+  }
+}
+
+function* stageProblems(app: AppDefinition): Problems {
+  for (const [stage, overrides] of Object.entries(app.stages ?? {})) {
+    for (const [name, settings] of Object.entries(overrides)) {
+      if (!app.consumers.some((consumer) => consumer.name === name)) {
+        yield `stages.${stage} names "${name}", which is no consumer. Correct or remove it.`;
+      }
+      yield* within(`stages.${stage}.${name}`, settingProblems(settings));
+    }
+  }
+}
+
+const isObjectList = (list: unknown): boolean =>
+  Array.isArray(list) && list.every((item) => typeof item === "object" && item !== null);
+
+/** Nothing else can be checked until the lists are lists. */
+function* shapeProblems(app: AppDefinition): Problems {
+  const fix = "Make it a list, and check for a missing or circular import.";
+  if (!isObjectList(app.events ?? [])) yield `events is no list of events. ${fix}`;
+  if (!isObjectList(app.consumers)) yield `consumers is no list of consumers. ${fix}`;
+  else {
+    for (const { name, events } of app.consumers) {
+      if (!isObjectList(events)) yield `consumer "${name}": events is no list of events. ${fix}`;
+    }
+  }
+}
+
+export function appProblems(app: AppDefinition): string[] {
+  const shape = [...shapeProblems(app)];
+  if (shape.length > 0) return shape;
+  const events = eventsOf(app);
+  const sameName = repeated(app.consumers.map((consumer) => consumer.name));
+  return [
+    ...nameProblems("the app's name", app.name),
+    ...unknownOptions(app, APP_OPTIONS),
+    ...ruleProblems(app, { historyRetentionDays: whole(1, 36_500) }),
+    ...within("defaults", settingProblems(app.defaults ?? {})),
+    ...within("api", needsProblems(app.api ?? {})),
+    ...stageProblems(app),
+    ...events.flatMap((event) => within(`event "${event.type}"`, eventProblems(event))),
+    ...topicProblems(events),
+    ...[...sameName].map((name) => `two consumers are named "${name}". Rename one.`),
+    ...app.consumers.flatMap((consumer) => within(`consumer "${consumer.name}"`, consumerProblems(consumer))),
+  ];
+}
