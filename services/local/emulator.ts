@@ -1,0 +1,49 @@
+import type { AddressInfo } from "node:net";
+import type { AwsOptions } from "../aws/aws.ts";
+import { LOOPBACK } from "./ports.ts";
+
+export interface Emulator {
+  readonly endpoint: string;
+  close(): Promise<void>;
+}
+
+const REGION = "us-east-1";
+/** The one account that fauxqs knows. */
+const ACCOUNT_ID = "000000000000";
+const DUMMY_KEY = "local";
+
+/** SNS and SQS in memory, over HTTP. The default is a free port on loopback. */
+export async function startEmulator(options: { port?: number; host?: string } = {}): Promise<Emulator> {
+  const { port = 0, host = LOOPBACK } = options;
+  const { buildApp } = await import("fauxqs");
+  // Not `startFauxqs`, which binds every interface.
+  const server = buildApp({ logger: false, defaultRegion: REGION });
+  await server.listen({ port, host });
+  return {
+    endpoint: `http://${host}:${(server.server.address() as AddressInfo).port}`,
+    close: () => server.close(),
+  };
+}
+
+/** What a client in this process needs to reach the emulator. */
+export function localAws(endpoint: string): AwsOptions {
+  const credentials = { accessKeyId: DUMMY_KEY, secretAccessKey: DUMMY_KEY };
+  return { endpoint, region: REGION, accountId: ACCOUNT_ID, credentials };
+}
+
+/** The same for another process. It overrides each variable that could lead the SDK to a real account. */
+export function localAwsEnvironment(endpoint: string): Record<string, string> {
+  return {
+    AWS_ENDPOINT_URL: endpoint,
+    AWS_ENDPOINT_URL_SNS: endpoint,
+    AWS_ENDPOINT_URL_SQS: endpoint,
+    AWS_IGNORE_CONFIGURED_ENDPOINT_URLS: "false",
+    AWS_REGION: REGION,
+    AWS_PROFILE: "",
+    AWS_ACCESS_KEY_ID: DUMMY_KEY,
+    AWS_SECRET_ACCESS_KEY: DUMMY_KEY,
+    AWS_SESSION_TOKEN: "",
+    AWS_EC2_METADATA_DISABLED: "true",
+    ONCEWARD_ACCOUNT_ID: ACCOUNT_ID,
+  };
+}

@@ -1,0 +1,36 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { TestProject } from "vitest/node";
+import { startPostgres } from "../../services/local/postgres.ts";
+import { findPostgres, INSTALL_POSTGRES } from "../../services/local/postgres-programs.ts";
+
+async function startInstalled() {
+  const directory = await mkdtemp(join(tmpdir(), "onceward-test-"));
+  const { url, stop } = await startPostgres({ directory, durable: false });
+  return { url, stop: () => stop().then(() => rm(directory, { recursive: true })) };
+}
+
+async function startInContainer() {
+  const { PostgreSqlContainer } = await import("@testcontainers/postgresql");
+  const container = await new PostgreSqlContainer("postgres:17")
+    .withCommand(["postgres", "-c", "max_connections=400", "-c", "fsync=off"])
+    .start();
+  return { url: container.getConnectionUri(), stop: () => container.stop() };
+}
+
+function startServer() {
+  if (process.env.ONCEWARD_TEST_POSTGRES === "container") return startInContainer();
+  if (findPostgres()) return startInstalled();
+  if (process.env.DATABASE_URL) return { url: process.env.DATABASE_URL, stop() {} };
+  return startInContainer().catch((cause) => {
+    throw new Error(`${INSTALL_POSTGRES}\nDocker would do too, but it could not start one.`, { cause });
+  });
+}
+
+/** One server for the whole run. Each test makes a database of its own in it. */
+export default async function setup(project: TestProject) {
+  const { url, stop } = await startServer();
+  project.provide("postgresUrl", url);
+  return async () => void (await stop());
+}
