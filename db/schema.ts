@@ -42,6 +42,8 @@ export const jobs = onceward.table(
     key: text("key"),
     state: text("state").$type<JobState>().notNull(),
     groupId: text("group_id"),
+    /** The event and message that last ran it. */
+    eventId: uuid("event_id"),
     messageId: text("message_id"),
     /** Attempts spent. */
     attempts: integer("attempts").notNull().default(0),
@@ -152,16 +154,13 @@ export const openEvents = onceward.table(
     groupId: text("group_id"),
     /** The outbox ID or, for another producer's event, a number from the same sequence. */
     position: bigint("position", { mode: "number" }).notNull(),
-    /** Null until a worker has had a reason to note it. */
-    jobId: uuid("job_id"),
     createdAt: now("created_at"),
   },
   (open) => [
-    primaryKey({ columns: [open.consumer, open.eventId] }),
+    primaryKey({ columns: [open.eventId, open.consumer] }),
     index("open_events_order")
       .on(open.consumer, open.groupId, open.position)
       .where(sql`${open.groupId} is not null`),
-    index("open_events_job").on(open.jobId).where(sql`${open.jobId} is not null`),
   ],
 );
 
@@ -279,7 +278,10 @@ export const emailEvents = onceward.table(
     type: text("type").notNull(),
     at: now("at"),
   },
-  (event) => [primaryKey({ columns: [event.jobId, event.sesMessageId, event.type] })],
+  (event) => [
+    primaryKey({ columns: [event.jobId, event.sesMessageId, event.type] }),
+    index("email_events_at").on(event.at),
+  ],
 );
 
 /** Addresses, in lower case, that bounced for good or complained. */

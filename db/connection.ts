@@ -1,0 +1,149 @@
+import type { SQL } from "drizzle-orm";
+import { type NodePgClient, NodePgDatabase, NodePgSession } from "drizzle-orm/node-postgres";
+import { PgDialect } from "drizzle-orm/pg-core";
+import type { ClientBase, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
+
+export type Database = NodePgDatabase;
+
+/** A Drizzle transaction, or a `pg` client. */
+export type Executor = { execute(query: SQL): PromiseLike<unknown>; rollback(): never } | ClientBase;
+
+/** The deadline for Onceward's own short statements. */
+export const BOOKKEEPING_MS = 10_000;
+
+export const dialect = new PgDialect();
+
+/** A checked-out client that can be taken away from code that still holds it. */
+export class Connection {
+  /** Set once the server or the network has ended the connection. */
+  lost: Error | undefined;
+  readonly #client: PoolClient;
+  #closed: Error | "released" | undefined;
+  // The pool listens to idle clients only, and an error with no listener ends the process.
+  readonly #onError = (error: Error): void => {
+    this.lost ??= error;
+  };
+
+  constructor(client: PoolClient) {
+    this.#client = client;
+    client.on("error", this.#onError);
+  }
+
+  get inTransaction(): boolean {
+    return this.#client.getTransactionStatus() !== "I";
+  }
+
+  query(query: string | QueryConfig, values?: unknown[]): Promise<QueryResult> {
+    if (!this.#closed) return this.#client.query(query, values);
+    const cause = this.#closed === "released" ? undefined : this.#closed;
+    return Promise.reject(new Error("This transaction has ended, so it takes no more queries.", { cause }));
+  }
+
+  /** Runs several statements in one round trip, and returns each one's result. */
+  async script(statements: string[]): Promise<QueryResult[]> {
+    return [await this.query(statements.join(";"))].flat();
+  }
+
+  release(): void {
+    if (this.#closed) return;
+    this.#closed = "released";
+    this.#client.off("error", this.#onError);
+    this.#client.release();
+  }
+
+  /** Ends the connection, and with it any transaction. After a mere ROLLBACK, a late write would autocommit. */
+  destroy(reason: Error): void {
+    if (this.#closed) return;
+    this.#closed = reason;
+    this.#client.release(true);
+  }
+}
+
+/** Drizzle calls nothing but `query` on a client. */
+export const asDrizzleClient = (client: Pick<Connection, "query">): NodePgClient => client as NodePgClient;
+
+function rejectAfter<Value>(work: Promise<Value>, ms: number): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(
+      () => reject(new Error(`The database did not answer within ${ms / 1000} s.`)),
+      ms,
+    );
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
+/** `pg` has no connect timeout unless the pool's owner set one. */
+export async function checkOut(pool: Pool): Promise<Connection> {
+  const connecting = pool.connect().then((client) => new Connection(client));
+  try {
+    return await rejectAfter(connecting, BOOKKEEPING_MS);
+  } catch (error) {
+    connecting.then(
+      (late) => late.release(),
+      () => {},
+    );
+    throw error;
+  }
+}
+
+export async function withConnection<Value>(
+  pool: Pool,
+  work: (connection: Connection) => Promise<Value>,
+  deadlineMs: number = BOOKKEEPING_MS,
+): Promise<Value> {
+  const connection = await checkOut(pool);
+  try {
+    return await rejectAfter(work(connection), deadlineMs);
+  } catch (error) {
+    connection.destroy(error as Error);
+    throw error;
+  } finally {
+    connection.release();
+  }
+}
+
+export const databaseOn = (connection: Connection): Database =>
+  new NodePgDatabase(dialect, new NodePgSession(asDrizzleClient(connection), dialect, undefined), undefined);
+
+export function withDatabase<Value>(
+  pool: Pool,
+  work: (db: Database) => PromiseLike<Value>,
+  deadlineMs?: number,
+): Promise<Value> {
+  return withConnection(pool, async (connection) => work(databaseOn(connection)), deadlineMs);
+}
+
+/**
+ * The server enforces the limit too, since a frozen process fires no timer. Onceward's locking
+ * relies on each statement seeing the latest commits, whatever the database's default isolation.
+ */
+export const beginStatements = (limitMs: number): string[] => [
+  "begin isolation level read committed",
+  `set local statement_timeout = ${Math.ceil(limitMs)}`,
+  `set local idle_in_transaction_session_timeout = ${Math.ceil(limitMs)}`,
+];
+
+/** After a swallowed SQL error, COMMIT answers "ROLLBACK" and throws nothing. */
+export function assertCommitted(results: QueryResult[]): void {
+  if (results.at(-1)?.command === "COMMIT") return;
+  throw new Error("A query failed and its error was swallowed, so the transaction was rolled back.");
+}
+
+export function inTransaction<Value>(
+  pool: Pool,
+  work: (tx: Database) => PromiseLike<Value>,
+  deadlineMs: number = BOOKKEEPING_MS,
+): Promise<Value> {
+  const transact = async (connection: Connection): Promise<Value> => {
+    await connection.script(beginStatements(deadlineMs));
+    const value = await work(databaseOn(connection));
+    assertCommitted(await connection.script(["commit"]));
+    return value;
+  };
+  return withConnection(pool, transact, deadlineMs);
+}
+
+/** An idle connection that the server ends is dropped by the pool, but with no listener it ends the process. */
+export function surviveIdleErrors(pool: Pool): void {
+  if (pool.listenerCount("error") === 0) pool.on("error", () => {});
+}
