@@ -39,14 +39,35 @@ export class Connection {
     return Promise.reject(new Error("This transaction has ended, so it takes no more queries.", { cause }));
   }
 
+  onNotification(listener: () => void): void {
+    this.#client.on("notification", listener);
+  }
+
   /** Runs several statements in one round trip, and returns each one's result. */
   async script(statements: string[]): Promise<QueryResult[]> {
     return [await this.query(statements.join(";"))].flat();
   }
 
+  /** Takes no more queries from this moment, then rolls back and returns the client to the pool. */
+  async rollBack(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = "released";
+    try {
+      await rejectAfter(this.#client.query("rollback"), BOOKKEEPING_MS);
+      this.#returnToPool();
+    } catch (error) {
+      this.lost ??= error as Error;
+      this.#client.release(true);
+    }
+  }
+
   release(): void {
     if (this.#closed) return;
     this.#closed = "released";
+    this.#returnToPool();
+  }
+
+  #returnToPool(): void {
     this.#client.off("error", this.#onError);
     this.#client.release();
   }
@@ -62,7 +83,7 @@ export class Connection {
 /** Drizzle calls nothing but `query` on a client. */
 export const asDrizzleClient = (client: Pick<Connection, "query">): NodePgClient => client as NodePgClient;
 
-function rejectAfter<Value>(work: Promise<Value>, ms: number): Promise<Value> {
+export function rejectAfter<Value>(work: Promise<Value>, ms: number): Promise<Value> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(
       () => reject(new Error(`The database did not answer within ${ms / 1000} s.`)),
@@ -123,10 +144,15 @@ export const beginStatements = (limitMs: number): string[] => [
   `set local idle_in_transaction_session_timeout = ${Math.ceil(limitMs)}`,
 ];
 
+export class SwallowedError extends Error {
+  constructor() {
+    super("A query failed and its error was swallowed, so the transaction was rolled back.");
+  }
+}
+
 /** After a swallowed SQL error, COMMIT answers "ROLLBACK" and throws nothing. */
 export function assertCommitted(results: QueryResult[]): void {
-  if (results.at(-1)?.command === "COMMIT") return;
-  throw new Error("A query failed and its error was swallowed, so the transaction was rolled back.");
+  if (results.at(-1)?.command !== "COMMIT") throw new SwallowedError();
 }
 
 export function inTransaction<Value>(

@@ -1,6 +1,6 @@
 import { and, asc, eq, sql } from "drizzle-orm";
 import type { Database } from "./connection.ts";
-import { openEvents } from "./schema.ts";
+import { openEvents, outbox } from "./schema.ts";
 
 /**
  * Gives each event that `publish` did not number a place at the end of its group, in this order.
@@ -27,9 +27,12 @@ export async function findOpenEvent(
   db: Database,
   consumer: string,
   eventId: string,
-): Promise<{ groupId: string | null } | undefined> {
+): Promise<{ groupId: string | null; isOurs: boolean } | undefined> {
   const [open] = await db
-    .select({ groupId: openEvents.groupId })
+    .select({
+      groupId: openEvents.groupId,
+      isOurs: sql<boolean>`exists (select from ${outbox} where event_id = ${eventId})`,
+    })
     .from(openEvents)
     .where(and(eq(openEvents.consumer, consumer), eq(openEvents.eventId, eventId)));
   return open;

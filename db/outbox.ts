@@ -1,7 +1,7 @@
-import { eq, inArray, type SQL, sql } from "drizzle-orm";
+import { inArray, type SQL, sql } from "drizzle-orm";
 import { type Connection, type Database, dialect, type Executor } from "./connection.ts";
 import { groupLocks, openEvents, outbox } from "./schema.ts";
-import { secondsFromNow, storable } from "./values.ts";
+import { storable } from "./values.ts";
 
 export interface OutboxEvent {
   readonly eventId: string;
@@ -102,16 +102,17 @@ export async function markPublished(db: Database, ids: number[]): Promise<void> 
 
 export async function markRefused(
   db: Database,
-  event: UnpublishedEvent,
-  reason: string,
-  waitSeconds: number,
+  refusals: { id: number; reason: string; waitSeconds: number }[],
 ): Promise<void> {
-  await db
-    .update(outbox)
-    .set({
-      refusals: event.refusals + 1,
-      retryAt: secondsFromNow(waitSeconds),
-      reason: storable(reason, 1000),
-    })
-    .where(eq(outbox.id, event.id));
+  if (refusals.length === 0) return;
+  const rows = refusals.map(({ id, reason, waitSeconds }) => ({
+    id,
+    reason: storable(reason, 1000),
+    wait: waitSeconds,
+  }));
+  await db.execute(sql`
+    update ${outbox} event
+    set refusals = refusals + 1, retry_at = now() + make_interval(secs => refused.wait), reason = refused.reason
+    from json_to_recordset(${JSON.stringify(rows)}) as refused(id bigint, reason text, wait float8)
+    where event.id = refused.id`);
 }

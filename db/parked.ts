@@ -1,10 +1,27 @@
-import { and, eq, inArray, isNull, lte, ne, sql } from "drizzle-orm";
+import { and, eq, inArray, isNotNull, isNull, lte, ne, notInArray, sql } from "drizzle-orm";
+import { bodyIdOf } from "../services/app/identity.ts";
 import type { Database } from "./connection.ts";
 import { lockJob } from "./jobs.ts";
-import { deadLetters, history, jobs, type ParkedMessage, parked } from "./schema.ts";
-import { secondsFromNow } from "./values.ts";
+import { consumers, deadLetters, history, jobs, type ParkedMessage, parked } from "./schema.ts";
+import { secondsFromNow, storable } from "./values.ts";
 
 export type Parking = Omit<ParkedMessage, "dueAt" | "wakeId" | "wakes" | "lostWakes" | "parkedAt">;
+
+type Copy = Pick<Parking, "body" | "attributes" | "enqueuedAt">;
+
+export function storedCopyOf(
+  consumer: string,
+  { id, body, attributes, enqueuedAt }: Copy & { id: string },
+): Copy & Pick<Parking, "id" | "consumer" | "messageId"> {
+  return {
+    id: bodyIdOf(consumer, body),
+    consumer,
+    messageId: id,
+    body: storable(body),
+    attributes,
+    enqueuedAt,
+  };
+}
 
 /** Stores the message, or reschedules its stored copy. With no due time, only another change wakes it. */
 export async function park(tx: Database, message: Parking, dueInSeconds: number | null): Promise<void> {
@@ -67,13 +84,20 @@ const SENDING_SECONDS = 8;
 /** Takes due messages to send wake messages for. Any number of supervisors may do so at once. */
 export function takeDue(
   db: Database,
-  consumers: string[],
+  names: string[],
   limit: number,
 ): Promise<Pick<ParkedMessage, "id" | "consumer" | "wakeId">[]> {
+  const paused = db.select({ name: consumers.name }).from(consumers).where(isNotNull(consumers.pausedAt));
   const due = db
     .select({ id: parked.id })
     .from(parked)
-    .where(and(lte(parked.dueAt, sql`now()`), inArray(parked.consumer, consumers)))
+    .where(
+      and(
+        lte(parked.dueAt, sql`now()`),
+        inArray(parked.consumer, names),
+        notInArray(parked.consumer, paused),
+      ),
+    )
     .orderBy(parked.dueAt)
     .limit(limit)
     .for("update", { skipLocked: true });

@@ -18,4 +18,9 @@ export {
 } from "./app/errors.ts";
 export { defineEvent, type EventData, type EventDefinition, type ReceivedEvent } from "./app/event.ts";
 export type { Settings } from "./app/settings.ts";
+export type { AwsOptions } from "./aws/aws.ts";
 export { type App, defineApp } from "./publish/define-app.ts";
+export type { Health, Service } from "./runtime/service.ts";
+export { startSupervisor } from "./supervisor/supervisor.ts";
+export { createLambdaHandler } from "./worker/lambda.ts";
+export { startWorker } from "./worker/worker.ts";

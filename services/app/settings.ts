@@ -137,3 +137,6 @@ export function mergeSettings(...layers: (Partial<Settings> | undefined)[]): Set
   ]);
   return Object.fromEntries(entries) as Settings;
 }
+
+/** Database connections of the processes that are not workers. */
+export const POOL_SIZES = { supervisor: 6, api: 10, migrate: 2 } as const;

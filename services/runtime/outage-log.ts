@@ -1,0 +1,54 @@
+import { inspect } from "node:util";
+import { DrizzleQueryError } from "drizzle-orm";
+import type { Logger } from "pino";
+import { causeChain, codeOf } from "../app/errors.ts";
+
+/** An error and its causes, less Drizzle's wrapper, whose message lists the query's values. */
+export const tellingCauses = (error: unknown): unknown[] =>
+  causeChain(error).filter((link) => !(link instanceof DrizzleQueryError && link.cause));
+
+export function messageOf(error: unknown): string {
+  const texts = tellingCauses(error).map((link) =>
+    // A refused connection is an AggregateError with no message.
+    link instanceof Error ? link.message || (codeOf(link) ?? link.name) : inspectValue(link),
+  );
+  return texts.filter((text, at) => !texts[at - 1]?.includes(text)).join(": ");
+}
+
+const inspectValue = (value: unknown): string => (typeof value === "string" ? value : inspect(value));
+
+const REPEAT_MS = 60_000;
+
+/** Logs a run of failures when it starts, once a minute while it lasts, and when it ends. */
+export class OutageLog {
+  /** In a row. */
+  failures = 0;
+  /** Set while the run lasts. */
+  reason: string | undefined;
+  readonly #log: Logger;
+  readonly #subject: string;
+  #loggedAt = Number.NEGATIVE_INFINITY;
+  #announced = false;
+
+  constructor(log: Logger, subject: string) {
+    this.#log = log;
+    this.#subject = subject;
+  }
+
+  /** For errors of SQS, SNS and Onceward's own SQL. A handler's error may quote a body. */
+  failed(error: unknown): void {
+    this.failures += 1;
+    this.reason = `${this.#subject} fails: ${messageOf(error)}`;
+    if (performance.now() - this.#loggedAt < REPEAT_MS) return;
+    this.#loggedAt = performance.now();
+    this.#announced = true;
+    this.#log.warn({ failures: this.failures }, this.reason);
+  }
+
+  succeeded(): void {
+    if (this.#announced) this.#log.info({ failures: this.failures }, `${this.#subject} works again`);
+    this.#announced = false;
+    this.failures = 0;
+    this.reason = undefined;
+  }
+}

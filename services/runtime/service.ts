@@ -1,0 +1,36 @@
+import type { Pool } from "pg";
+import { type Logger, pino } from "pino";
+import type { AppDefinition } from "../app/app.ts";
+import type { AwsOptions } from "../aws/aws.ts";
+
+export interface ServiceOptions {
+  readonly app: AppDefinition;
+  /** Part of every name and of every idempotency key. */
+  readonly stage: string;
+  /** It stays yours: close it after `stop()` has resolved. */
+  readonly pool: Pool;
+  readonly aws?: AwsOptions;
+  readonly log?: Logger;
+  /** Receives metrics in CloudWatch's embedded metric format. Print each as a line of JSON. */
+  readonly onMetrics?: (line: object) => void;
+}
+
+export interface Health {
+  /** False if the process is stuck and a restart would help. A dependency's outage leaves it true. */
+  readonly live: boolean;
+  readonly ready: boolean;
+  /** Why it is not ready. */
+  readonly reason?: string;
+}
+
+export interface Service {
+  stop(): Promise<void>;
+  health(): Health;
+}
+
+export const createLogger = (): Logger =>
+  pino({
+    level: process.env.LOG_LEVEL ?? "info",
+    base: undefined,
+    formatters: { level: (level) => ({ level }) },
+  });

@@ -1,0 +1,17 @@
+import { setTimeout } from "node:timers/promises";
+
+/** Resolves after `ms`, or as soon as the signal aborts. */
+export const pause = (ms: number, signal?: AbortSignal): Promise<void> =>
+  setTimeout(ms, undefined, { signal }).catch(() => {});
+
+/** ±20%, so that jobs that failed together do not return together. */
+export const jitter = (amount: number): number => amount * (0.8 + 0.4 * Math.random());
+
+/** `first` after one failure, doubling up to `cap`. */
+export const backoff = (failures: number, first: number, cap: number): number =>
+  jitter(Math.min(cap, first * 2 ** Math.max(0, failures - 1)));
+
+/** Runs `tick` every `ms` until the signal aborts, never two at once. `tick` must not throw. */
+export async function every(ms: number, signal: AbortSignal, tick: () => unknown): Promise<void> {
+  for (await pause(ms, signal); !signal.aborted; await pause(ms, signal)) await tick();
+}
