@@ -1,0 +1,34 @@
+import { emailEventsConsumer } from "../email/index.ts";
+import { type App, defineApp, type Settings } from "../index.ts";
+import { emailConsumer } from "./confirmation.ts";
+import { paymentsConsumer } from "./payments/consumer.ts";
+import { ticketsConsumer } from "./tickets.ts";
+
+/** The stand-ins answer at once, and nobody wants to wait minutes to see a recovery. */
+const quick: Partial<Settings> = {
+  timeoutSeconds: 5,
+  visibilitySeconds: 5,
+  retryWaitSeconds: [1, 2, 4],
+  settleSeconds: 2,
+};
+
+const app: App = defineApp({
+  name: "minitickets",
+  consumers: [ticketsConsumer, emailConsumer, emailEventsConsumer, paymentsConsumer],
+  api: {
+    secrets: ["API_TOKEN"],
+    start: async (context) => (await import("./api/server.ts")).startApi(app, context),
+  },
+  migrations: new URL("./migrations", import.meta.url),
+  generatedSecrets: ["API_TOKEN", "TICKET_SIGNING_KEY"],
+  stages: {
+    local: {
+      tickets: quick,
+      email: { ...quick, reconcileWindowSeconds: 5, rateLimitPerSecond: 1000 },
+      "email-events": quick,
+      payments: { ...quick, reconcileWindowSeconds: 30 },
+    },
+  },
+});
+
+export default app;
