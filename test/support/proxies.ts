@@ -1,0 +1,103 @@
+import { once } from "node:events";
+import { createServer as createHttpServer } from "node:http";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import { text } from "node:stream/consumers";
+
+export interface Call {
+  action: string;
+  /** SQS's JSON, or SNS's form fields. */
+  // biome-ignore lint/suspicious/noExplicitAny: whatever the SDK sent
+  input: any;
+  /** Sends the call, or a changed one, on to the emulator. */
+  forward(input?: object): Promise<Answer>;
+}
+export interface Answer {
+  status: number;
+  body: string;
+}
+
+export const jsonAnswer = (body: object, status = 200): Answer => ({ status, body: JSON.stringify(body) });
+export const never = () => new Promise<never>(() => {});
+
+/** Stands between the SDK and the emulator. It lists the calls, and `intercept` may answer in the emulator's place. */
+export async function startAwsProxy(target: string) {
+  const server = createHttpServer(async (request, response) => {
+    const raw = await text(request);
+    const jsonAction = String(request.headers["x-amz-target"] ?? "").split(".")[1];
+    const input = jsonAction ? JSON.parse(raw) : Object.fromEntries(new URLSearchParams(raw));
+    const { host: _, "content-length": __, connection: ___, ...headers } = request.headers;
+    const call: Call = {
+      action: jsonAction ?? input.Action,
+      input,
+      async forward(changed) {
+        const body = changed ? JSON.stringify(changed) : raw;
+        const answer = await fetch(target, { method: "POST", headers: headers as never, body });
+        return { status: answer.status, body: await answer.text() };
+      },
+    };
+    proxy.calls.push(call);
+    try {
+      const { status, body } = (await proxy.intercept?.(call)) ?? (await call.forward());
+      response.writeHead(status, { "content-type": jsonAction ? "application/x-amz-json-1.0" : "text/xml" });
+      response.end(body);
+    } catch {
+      response.destroy();
+    }
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const proxy = {
+    endpoint: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    calls: [] as Call[],
+    intercept: undefined as ((call: Call) => Answer | undefined | Promise<Answer | undefined>) | undefined,
+    callsTo: (action: string) => proxy.calls.filter((call) => call.action === action),
+    close() {
+      server.close();
+      server.closeAllConnections();
+    },
+  };
+  return proxy;
+}
+
+/** Stands between a pool and PostgreSQL, to take the database away or to lose an answer. */
+export async function startPostgresProxy(url: string) {
+  const target = new URL(url);
+  const sockets = new Set<Socket>();
+  const server = createServer({ noDelay: true }, (client) => {
+    if (proxy.isDown) return void client.destroy();
+    const upstream = connect({ host: target.hostname, port: Number(target.port), noDelay: true });
+    let losesAnswer = false;
+    for (const [socket, other] of [
+      [client, upstream],
+      [upstream, client],
+    ] as const) {
+      sockets.add(socket);
+      socket.on("error", () => {});
+      socket.on("close", () => {
+        sockets.delete(socket);
+        other.destroy();
+      });
+    }
+    client.on("data", (data) => {
+      losesAnswer ||= proxy.losesAnswerTo?.(data.toString()) ?? false;
+      upstream.write(data);
+    });
+    upstream.on("data", (data) => (losesAnswer ? client.destroy() : client.write(data)));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const own = new URL(url);
+  own.host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const proxy = {
+    url: own.href,
+    isDown: false,
+    losesAnswerTo: undefined as ((sent: string) => boolean) | undefined,
+    goDown() {
+      proxy.isDown = true;
+      for (const socket of sockets) socket.destroy();
+    },
+    close() {
+      server.close();
+      proxy.goDown();
+    },
+  };
+  return proxy;
+}
