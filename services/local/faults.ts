@@ -1,0 +1,62 @@
+import { Hono } from "hono";
+
+export interface Fault<Mode extends string> {
+  readonly mode: Mode;
+  /** Only for requests whose subject, such as the recipient, holds this text. */
+  readonly match?: string;
+  /** For this many requests. Without it, until it is cleared. */
+  readonly times?: number;
+}
+
+/** A stand-in's fault switches. */
+export class Faults<Mode extends string> {
+  /** Decides for each request, beside the switches. */
+  choose: (() => Mode | undefined) | undefined;
+  readonly #modes: readonly Mode[];
+  #switches: { mode: Mode; match?: string; times?: number }[] = [];
+
+  constructor(modes: readonly Mode[]) {
+    this.#modes = modes;
+  }
+
+  /** Replaces all switches. With no arguments it clears them. */
+  set(...faults: Fault<Mode>[]): void {
+    this.#switches = faults.map(({ mode, match, times }) => ({ mode, match, times }));
+  }
+
+  /** Whether this mode is on for every request. */
+  isOn(mode: Mode): boolean {
+    return this.#switches.some((fault) => fault.mode === mode && !fault.match && fault.times === undefined);
+  }
+
+  /** The faults that strike this request. */
+  take(subject: string): Mode[] {
+    const struck = this.#switches.filter(({ match = "", times }) => times !== 0 && subject.includes(match));
+    for (const fault of struck) if (fault.times) fault.times -= 1;
+    const chosen = this.choose?.();
+    return [...struck.map(({ mode }) => mode), ...(chosen ? [chosen] : [])];
+  }
+
+  #isFault(value: unknown): value is Fault<Mode> {
+    const { mode, match = "", times = 1, ...others } = (value ?? {}) as Fault<Mode>;
+    const isCount = Number.isInteger(times) && times > 0;
+    return this.#modes.includes(mode) && typeof match === "string" && isCount && !Object.keys(others).length;
+  }
+
+  /** PUT and DELETE, because a page on another site cannot send those unasked. */
+  routes(): Hono {
+    const wanted = `Send {"mode", "match"?, "times"?} or a list of them. Modes: ${this.#modes.join(", ")}.`;
+    return new Hono()
+      .get("/", (c) => c.json({ faults: this.#switches, modes: this.#modes }))
+      .put("/", async (c) => {
+        const faults: unknown[] = [await c.req.json().catch(() => null)].flat();
+        if (!faults.every((fault) => this.#isFault(fault))) return c.json({ error: wanted }, 400);
+        this.set(...faults);
+        return c.json({ faults: this.#switches });
+      })
+      .delete("/", (c) => {
+        this.set();
+        return c.json({ faults: [] });
+      });
+  }
+}
