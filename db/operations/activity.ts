@@ -1,0 +1,46 @@
+import { and, count, gte, inArray, sql } from "drizzle-orm";
+import type { Database } from "../connection.ts";
+import { activity, history } from "../schema.ts";
+
+export type ActivityBucket = typeof activity.$inferSelect;
+
+/** Ages are measured on the database's clock, which wrote the times. */
+export async function databaseNow(db: Database): Promise<Date> {
+  const { rows } = await db.execute<{ ms: string }>(sql`select extract(epoch from now()) * 1000 as ms`);
+  return new Date(Number(rows[0]?.ms));
+}
+
+export function activitySince(
+  db: Database,
+  consumers: readonly string[],
+  since: Date,
+): Promise<ActivityBucket[]> {
+  return db
+    .select()
+    .from(activity)
+    .where(and(inArray(activity.consumer, consumers), gte(activity.bucket, since)))
+    .orderBy(activity.bucket);
+}
+
+export interface SettledCount {
+  readonly consumer: string;
+  /** A reconciliation's outcome, or the kind of any other entry. */
+  readonly how: string;
+  readonly count: number;
+}
+
+/** How unknown outcomes ended. */
+export function settledSince(db: Database, since: Date): Promise<SettledCount[]> {
+  const how = sql<string>`case when ${history.kind} = 'reconciled'
+    then ${history.detail} ->> 'outcome' else ${history.kind} end`;
+  return db
+    .select({ consumer: history.consumer, how, count: count() })
+    .from(history)
+    .where(
+      and(
+        gte(history.at, since),
+        inArray(history.kind, ["reconciled", "resolved_by_person", "possible_duplicate"]),
+      ),
+    )
+    .groupBy(sql`1, 2`);
+}

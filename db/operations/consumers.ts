@@ -1,0 +1,38 @@
+import { sql } from "drizzle-orm";
+import type { Database } from "../connection.ts";
+import { consumers } from "../schema.ts";
+
+export interface FleetState {
+  readonly name: string;
+  readonly pausedAt: Date | null;
+  readonly pausedReason: string | null;
+  readonly breakerOpen: boolean;
+  readonly breakerReason: string | null;
+}
+
+export function fleetStates(db: Database): Promise<FleetState[]> {
+  const { name, pausedAt, pausedReason, breakerReason, breakerOpenUntil } = consumers;
+  const breakerOpen = sql<boolean>`coalesce(${breakerOpenUntil} > now(), false)`;
+  return db.select({ name, pausedAt, pausedReason, breakerOpen, breakerReason }).from(consumers);
+}
+
+/** Returns false if the consumer was paused already. */
+export async function markPaused(tx: Database, name: string, pausedReason: string): Promise<boolean> {
+  const pause = { pausedAt: sql`now()`, pausedReason };
+  const changed = await tx
+    .insert(consumers)
+    .values({ name, ...pause })
+    .onConflictDoUpdate({ target: consumers.name, set: pause, setWhere: sql`${consumers.pausedAt} is null` })
+    .returning({ name: consumers.name });
+  return changed.length > 0;
+}
+
+/** Returns false if the consumer was not paused. */
+export async function markResumed(tx: Database, name: string): Promise<boolean> {
+  const changed = await tx
+    .update(consumers)
+    .set({ pausedAt: null, pausedReason: null })
+    .where(sql`${consumers.name} = ${name} and ${consumers.pausedAt} is not null`)
+    .returning({ name: consumers.name });
+  return changed.length > 0;
+}

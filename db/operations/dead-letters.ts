@@ -1,0 +1,144 @@
+import { and, count, eq, gt, gte, inArray, isNull, lt, lte, max, min, type SQL, sql } from "drizzle-orm";
+import type { Database } from "../connection.ts";
+import { type DeadLetter, deadLetters, jobs } from "../schema.ts";
+import { blocksGroup, outcomeIsUnknown } from "./jobs.ts";
+
+/** What a dead letter means for the business. */
+export type Meaning =
+  "completed" | "given_up" | "outcome_unknown" | "not_recorded" | "invalid" | "never_tried" | "safe_to_retry";
+
+// A redrive resets `attempts`, so only a letter that was never redriven can be "never tried".
+const meaning = sql<Meaning>`case
+  when ${jobs.state} = 'done' then 'completed'
+  when ${jobs.resolvedAt} is not null then 'given_up'
+  when ${outcomeIsUnknown} then 'outcome_unknown'
+  when ${jobs.result} is not null then 'not_recorded'
+  when ${jobs.state} = 'invalid' then 'invalid'
+  when ${jobs.attempts} = 0 and ${deadLetters.redrives} = 0 then 'never_tried'
+  else 'safe_to_retry' end`;
+
+export interface LetterQuery {
+  readonly ids?: readonly number[];
+  readonly jobIds?: readonly string[];
+  readonly consumers?: readonly string[];
+  readonly cause?: string;
+  readonly meaning?: Meaning;
+  readonly since?: Date;
+  readonly until?: Date;
+  /** Bounds on the ID: above `after`, up to and including `through`. */
+  readonly after?: number;
+  readonly through?: number;
+  readonly includeResolved?: boolean;
+  readonly exceptRedriving?: boolean;
+}
+
+function matching(query: LetterQuery): SQL | undefined {
+  return and(
+    query.includeResolved ? undefined : isNull(deadLetters.resolvedAt),
+    query.exceptRedriving ? isNull(deadLetters.redrivenAt) : undefined,
+    query.ids && inArray(deadLetters.id, query.ids),
+    query.jobIds && inArray(deadLetters.jobId, query.jobIds),
+    query.consumers && inArray(deadLetters.consumer, query.consumers),
+    query.cause === undefined ? undefined : eq(deadLetters.cause, query.cause),
+    query.meaning && eq(meaning, query.meaning),
+    query.since && gte(deadLetters.deadAt, query.since),
+    query.until && lt(deadLetters.deadAt, query.until),
+    query.after === undefined ? undefined : gt(deadLetters.id, query.after),
+    query.through === undefined ? undefined : lte(deadLetters.id, query.through),
+  );
+}
+
+/** A dead letter without its body, which can be a megabyte. */
+export interface LetterRow
+  extends Pick<
+    DeadLetter,
+    | "id"
+    | "consumer"
+    | "key"
+    | "jobId"
+    | "groupId"
+    | "messageId"
+    | "source"
+    | "cause"
+    | "receiveCount"
+    | "enqueuedAt"
+    | "deadAt"
+    | "redrivenAt"
+    | "redrives"
+    | "resolvedAt"
+    | "resolution"
+  > {
+  readonly meaning: Meaning;
+  readonly blocksGroup: boolean;
+  readonly attempts: number;
+  readonly reason: string | null;
+}
+
+/** Oldest first. */
+export function selectLetters(db: Database, query: LetterQuery, limit: number): Promise<LetterRow[]> {
+  const { id, consumer, key, jobId, groupId, messageId, source, cause, receiveCount } = deadLetters;
+  const { enqueuedAt, deadAt, redrivenAt, redrives, resolvedAt, resolution } = deadLetters;
+  return db
+    .select({
+      ...{ id, consumer, key, jobId, groupId, messageId, source, cause, meaning, blocksGroup },
+      ...{ attempts: jobs.attempts, reason: jobs.reason, receiveCount },
+      ...{ enqueuedAt, deadAt, redrivenAt, redrives, resolvedAt, resolution },
+    })
+    .from(deadLetters)
+    .innerJoin(jobs, eq(jobs.id, deadLetters.jobId))
+    .where(matching(query))
+    .orderBy(deadLetters.id)
+    .limit(limit);
+}
+
+export interface LetterCount {
+  readonly consumer: string;
+  readonly cause: string;
+  readonly meaning: Meaning;
+  readonly blocksGroup: boolean;
+  readonly count: number;
+  readonly redriving: number;
+  readonly firstId: number;
+  readonly lastId: number;
+  readonly firstDeadAt: Date;
+  readonly lastDeadAt: Date;
+}
+
+/** Open dead letters by consumer, cause and meaning, most first. */
+export async function countLetters(db: Database, query: LetterQuery): Promise<LetterCount[]> {
+  const rows = await db
+    .select({
+      consumer: deadLetters.consumer,
+      cause: deadLetters.cause,
+      meaning,
+      blocksGroup,
+      count: count(),
+      redriving: count(deadLetters.redrivenAt),
+      firstId: min(deadLetters.id),
+      lastId: max(deadLetters.id),
+      firstDeadAt: min(deadLetters.deadAt),
+      lastDeadAt: max(deadLetters.deadAt),
+    })
+    .from(deadLetters)
+    // Naming only unresolved jobs lets PostgreSQL use their index instead of reading every finished one.
+    .innerJoin(jobs, and(eq(jobs.id, deadLetters.jobId), isNull(jobs.resolvedAt)))
+    .where(matching(query))
+    .groupBy(sql`1, 2, 3, 4`)
+    .orderBy(sql`5 desc, 6`);
+  // No group is empty, so no minimum or maximum is null.
+  return rows as LetterCount[];
+}
+
+export async function readLetter(db: Database, id: number): Promise<DeadLetter | undefined> {
+  const [letter] = await db.select().from(deadLetters).where(eq(deadLetters.id, id));
+  return letter;
+}
+
+/** Marks a job's open dead letters as being redriven, and returns them. */
+export function takeLetters(tx: Database, jobId: string): Promise<DeadLetter[]> {
+  return tx
+    .update(deadLetters)
+    .set({ redrivenAt: sql`now()`, redrives: sql`${deadLetters.redrives} + 1` })
+    .where(and(eq(deadLetters.jobId, jobId), isNull(deadLetters.resolvedAt), isNull(deadLetters.redrivenAt)))
+    .returning();
+}

@@ -1,0 +1,66 @@
+import type { Context } from "../operations/context.ts";
+import type { LetterFilter } from "../operations/dead-letters.ts";
+import { discard, discardWords, planDiscard } from "../operations/discard.ts";
+import { Refusal } from "../operations/errors.ts";
+import { MAX_BODY_MIB, planRedrive, redrive, redriveWords } from "../operations/redrive.ts";
+import { counted, duration, number } from "../operations/words.ts";
+import { countsTable, type FilterOptions, filterOf } from "./dead-letters.ts";
+import { authorOf, type ChangeOptions, NEEDS_A_PERSON, readText, report, watched } from "./terminal.ts";
+
+type RepairOptions = FilterOptions & ChangeOptions & { readonly dryRun?: boolean };
+
+interface RedriveOptions extends RepairOptions {
+  readonly count?: number;
+  readonly rate: number;
+  readonly canaries: number;
+  readonly wait: number;
+  readonly body?: string;
+}
+
+const selectionOf = (options: FilterOptions, ids: number[]): LetterFilter => ({
+  ...filterOf(options),
+  ids: ids.length > 0 ? ids : undefined,
+});
+
+export async function redriveLetters(
+  context: Context,
+  options: RedriveOptions,
+  ids: number[],
+): Promise<void> {
+  const { count, rate, canaries, wait: waitSeconds, body } = options;
+  const correctedBody = body === undefined ? undefined : await readText(body, MAX_BODY_MIB);
+  const request = { filter: selectionOf(options, ids), count, rate, canaries, waitSeconds, correctedBody };
+  if (options.dryRun) {
+    const { counts, total } = await planRedrive(context, request);
+    return report(options, { total, counts }, () => [
+      ...countsTable(counts),
+      "",
+      `Would redrive ${counted(total, "dead letter")}, at ${number(rate)} a second, in about ${duration(total / rate)}.`,
+    ]);
+  }
+  const result = await watched((watch) => redrive(context, request, authorOf(options), watch));
+  report(options, result, () => redriveWords(result));
+  if (result.halted || result.held > 0) process.exitCode = NEEDS_A_PERSON;
+}
+
+export async function discardLetters(
+  context: Context,
+  options: RepairOptions & { all?: boolean },
+  ids: number[],
+): Promise<void> {
+  const filter = selectionOf(options, ids);
+  if (options.dryRun) {
+    const { counts, expected } = await planDiscard(context, filter);
+    return report(options, { ...expected, counts }, () => [
+      ...countsTable(counts),
+      "",
+      ...discardWords(expected, true),
+    ]);
+  }
+  if (!options.all && Object.values(filter).every((value) => value === undefined)) {
+    throw new Refusal("Say which dead letters to discard: by ID, with a filter, or with --all.");
+  }
+  const result = await watched((watch) => discard(context, filter, authorOf(options), watch));
+  report(options, result, () => discardWords(result));
+  if (result.stopped || Object.keys(result.left).length > 0) process.exitCode = NEEDS_A_PERSON;
+}

@@ -1,0 +1,37 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import type { Logger } from "pino";
+import type { Context } from "../operations/context.ts";
+import { consoleApp } from "./routes.ts";
+import { Runs } from "./runs.ts";
+
+export interface ConsoleOptions {
+  readonly context: Context;
+  readonly host: string;
+  readonly port: number;
+  /** Without one, the console answers only requests that name this machine's loopback. */
+  readonly token?: string;
+  readonly log: Logger;
+}
+
+/** Closing stops any redrive that it started. Running that again carries on. */
+export async function startConsole(
+  options: ConsoleOptions,
+): Promise<{ port: number; close(): Promise<void> }> {
+  const { context, host, port, token, log } = options;
+  const runs = new Runs();
+  const app = consoleApp({ context, runs, token, log });
+  // The supervisor's process is not ours alone, so leave its global Request and Response as they are.
+  const server = createServer(getRequestListener(app.fetch, { overrideGlobalObjects: false }));
+  await once(server.listen(port, host), "listening");
+  return {
+    port: (server.address() as AddressInfo).port,
+    async close() {
+      const closed = once(server.close(), "close");
+      server.closeAllConnections();
+      await Promise.all([closed, runs.stopAll()]);
+    },
+  };
+}

@@ -1,0 +1,49 @@
+import { Refusal } from "./errors.ts";
+
+// What people type, read the same way by the command and the console.
+
+/** `waitSeconds` leaves time for a service at zero tasks to start one. */
+export const REDRIVE_DEFAULTS = { rate: 10, canaries: 3, waitSeconds: 600 };
+export const REPLAY_RATE = 100;
+
+const UNIT_SECONDS: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400 };
+const INSTANT = /^(\d{4}-\d\d-\d\d)(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d))?$/;
+
+/** A time with no zone is refused: the person, the machine and the alarm rarely share one. */
+export function parseTime(text: string): Date {
+  const [, amount, unit = ""] = /^(\d{1,5}) ?([smhd])$/.exec(text) ?? [];
+  if (amount) return new Date(Date.now() - Number(amount) * (UNIT_SECONDS[unit] ?? 0) * 1000);
+  const day = INSTANT.exec(text)?.[1];
+  const time = new Date(text);
+  // Date reads 30 February as 2 March.
+  if (day && !Number.isNaN(time.getTime()) && new Date(day).toISOString().startsWith(day)) return time;
+  throw new Refusal(
+    `"${text}" is no time. Give an age (90s, 15m, 2h, 7d), a UTC date (2026-03-01) or a time with its zone (2026-03-01T09:30Z).`,
+  );
+}
+
+export function parseWhole(text: string, min = 1): number {
+  if (/^\d{1,15}$/.test(text) && Number(text) >= min) return Number(text);
+  throw new Refusal(`"${text}" is no whole number of ${min} or more.`);
+}
+
+export function parseRate(text: string): number {
+  if (/^\d{0,9}\.?\d{1,3}$/.test(text) && Number(text) > 0) return Number(text);
+  throw new Refusal(`"${text}" is no rate. Give a number a second above 0, such as 20 or 0.5.`);
+}
+
+/** Refuses a whole number that JavaScript would round, since it is most likely somebody's ID. */
+function keepDigits(_key: string, value: unknown, context?: { source?: string }): unknown {
+  if (typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "")) {
+    throw new SyntaxError(`${context?.source} has more digits than a number keeps. Put it in quotes`);
+  }
+  return value;
+}
+
+export function parseJson(text: string, what: string): unknown {
+  try {
+    return JSON.parse(text, keepDigits);
+  } catch (error) {
+    throw new Refusal(`${what} is not valid JSON: ${(error as Error).message}.`);
+  }
+}

@@ -1,0 +1,105 @@
+import { inTransaction, withDatabase } from "../../db/connection.ts";
+import { lastOutboxId, type PublishedEvent, publishedEvents } from "../../db/operations/events.ts";
+import { replayEvents } from "../../db/replay.ts";
+import type { ConsumerDefinition } from "../app/consumer.ts";
+import { checkData } from "../app/event.ts";
+import { consumerNamed } from "../app/topology.ts";
+import { type Author, type Context, recordChange, requireSupervisor, type Watch } from "./context.ts";
+import { REPLAY_RATE } from "./input.ts";
+import { pacer } from "./pace.ts";
+import { counted } from "./words.ts";
+
+const PAGE_SIZE = 200;
+
+export interface ReplayFilter {
+  readonly consumer: string;
+  readonly since?: Date;
+  readonly until?: Date;
+  readonly key?: string;
+  /** Only events with no result that are neither parked nor dead letters. */
+  readonly missing?: boolean;
+}
+
+/** Undefined for an event that this consumer's worker could not read either. */
+async function keyOf(consumer: ConsumerDefinition, { body }: PublishedEvent): Promise<string | undefined> {
+  const { id, type, dataversion: version, time, data: raw } = JSON.parse(body);
+  const event = consumer.events.find((known) => known.type === type && known.version === version);
+  const checked = event && (await checkData(event, raw));
+  if (!checked || "problem" in checked) return;
+  try {
+    return consumer.key(checked.data, { id, type, version, time: new Date(time), data: checked.data });
+  } catch {
+    return;
+  }
+}
+
+/** The IDs of matching events that were published by now, in order, a page at a time. */
+async function* matchingEvents(
+  { topology, pool }: Context,
+  filter: ReplayFilter,
+  { signal }: Watch,
+): AsyncIterable<string[]> {
+  const { name, definition } = consumerNamed(topology, filter.consumer);
+  const query = {
+    types: definition.events.map((event) => event.type),
+    since: filter.since,
+    until: filter.until,
+    missingFor: filter.missing ? name : undefined,
+    through: await withDatabase(pool, lastOutboxId),
+  };
+  for (let after = 0; !signal?.aborted; ) {
+    const page = await withDatabase(pool, (db) => publishedEvents(db, { ...query, after }, PAGE_SIZE));
+    const ids = [];
+    for (const event of page) {
+      if (filter.key === undefined || filter.key === (await keyOf(definition, event)))
+        ids.push(event.eventId);
+      after = event.id;
+    }
+    yield ids;
+    if (page.length < PAGE_SIZE) return;
+  }
+}
+
+/** The dry run. */
+export async function countReplay(
+  context: Context,
+  filter: ReplayFilter,
+  watch: Watch = {},
+): Promise<number> {
+  let count = 0;
+  for await (const ids of matchingEvents(context, filter, watch)) {
+    count += ids.length;
+    watch.onProgress?.(`Found ${counted(count, "event")}.`);
+  }
+  return count;
+}
+
+/** Sends events from the outbox to one consumer again. Finished jobs meet them as duplicates. */
+export async function replay(
+  context: Context,
+  { rate = REPLAY_RATE, ...filter }: ReplayFilter & { readonly rate?: number },
+  author: Author,
+  watch: Watch = {},
+): Promise<number> {
+  requireSupervisor(context.topology, "A replay");
+  const { name: consumer, definition } = consumerNamed(context.topology, filter.consumer);
+  const turn = pacer(rate, watch.signal);
+  const tenthOfASecond = Math.ceil(rate / 10);
+  let sent = 0;
+  let isRecorded = false;
+  for await (const ids of matchingEvents(context, filter, watch)) {
+    while (ids.length > 0) {
+      const eventIds = ids.splice(0, tenthOfASecond);
+      await turn(eventIds.length);
+      if (watch.signal?.aborted) return sent;
+      sent += await inTransaction(context.pool, async (tx) => {
+        if (!isRecorded)
+          await recordChange(tx, author, { action: "replay", consumer, detail: { filter, rate } });
+        return replayEvents(tx, consumer, { ordered: definition.ordered === true, eventIds });
+      });
+      isRecorded = true;
+      watch.onProgress?.(`Replayed ${counted(sent, "event")}.`);
+    }
+  }
+  return sent;
+}
