@@ -1,0 +1,4 @@
+import app from "./services/minitickets/app.ts";
+import { synthesize } from "./stacks/index.ts";
+
+synthesize(app);

@@ -1,0 +1,94 @@
+import type { LambdaSettings, Needs } from "../services/app/consumer.ts";
+import { type Settings, STOP_FLUSH_SECONDS } from "../services/app/settings.ts";
+import { type ConsumerPlan, deadLetterQueuesOf } from "../services/app/topology.ts";
+
+type Problems = Iterable<string>;
+
+/** How long a stopping worker allows an open long poll beyond its wait. */
+const POLL_SLACK_SECONDS = 5;
+const LAMBDA_MAX_MEMORY_MIB = 10_240;
+const SQS_BATCH = 10;
+
+const gibSteps = (from: number, to: number, step = 1): number[] =>
+  Array.from({ length: (to - from) / step + 1 }, (_, index) => 1024 * (from + index * step));
+
+const FARGATE_MEMORY_BY_CPU: Record<number, number[]> = {
+  256: [512, 1024, 2048],
+  512: gibSteps(1, 4),
+  1024: gibSteps(2, 8),
+  2048: gibSteps(4, 16),
+  4096: gibSteps(8, 30),
+  8192: gibSteps(16, 60, 4),
+  16384: gibSteps(32, 120, 8),
+};
+
+export function* lengthProblems(what: string, name: string, limit: number): Problems {
+  if (name.length <= limit) return;
+  yield `the ${what} name "${name}" has ${name.length} characters, and AWS allows ${limit}. Shorten a name in it by ${name.length - limit}.`;
+}
+
+export function* environmentProblems({ environment = {}, secrets = [] }: Needs): Problems {
+  for (const name of [...Object.keys(environment), ...secrets]) {
+    if (/^(ONCEWARD_.*|AWS_REGION|DATABASE_URL|PORT)$/.test(name))
+      yield `the stacks own the variable ${name}. Use another name.`;
+  }
+  for (const name of secrets.filter((secret) => secret in environment)) {
+    yield `${name} is both a secret and a plain variable, which would win and enter Terraform's state. Remove it from environment.`;
+  }
+}
+
+function* retentionProblems({ settings, queue }: ConsumerPlan): Problems {
+  const { queueRetentionDays: inQueue, dlqRetentionDays: inDlq, keyRetentionDays } = settings;
+  if (!queue.existingUrl && inDlq <= inQueue) {
+    yield `dlqRetentionDays (${inDlq}) is not above queueRetentionDays (${inQueue}), so a message that dies late expires at once. Raise the first or lower the second.`;
+  }
+  if (keyRetentionDays < inQueue + inDlq) {
+    yield `keyRetentionDays is ${keyRetentionDays}, but a copy can return after ${inQueue} days in the queue + ${inDlq} in the DLQ = ${inQueue + inDlq}. Keep keys at least that long.`;
+  }
+}
+
+function* fargateProblems(settings: Settings): Problems {
+  const { drainSeconds, pollSeconds, stopTimeoutSeconds, minTasks, maxTasks, cpu, memoryMiB } = settings;
+  const stopSeconds = Math.max(drainSeconds, pollSeconds + POLL_SLACK_SECONDS) + STOP_FLUSH_SECONDS;
+  if (stopSeconds > stopTimeoutSeconds) {
+    yield `stopping takes max(drainSeconds ${drainSeconds}, pollSeconds ${pollSeconds} + ${POLL_SLACK_SECONDS}) + ${STOP_FLUSH_SECONDS} to flush = ${stopSeconds} s, but ECS kills the task after stopTimeoutSeconds ${stopTimeoutSeconds}. Raise that (to 120 at most) or shorten the stop.`;
+  }
+  if (minTasks > maxTasks)
+    yield `minTasks (${minTasks}) is above maxTasks (${maxTasks}). Lower the first or raise the second.`;
+  const sizes = FARGATE_MEMORY_BY_CPU[cpu];
+  if (!sizes)
+    yield `Fargate has no cpu of ${cpu}. Use one of ${Object.keys(FARGATE_MEMORY_BY_CPU).join(", ")}.`;
+  else if (!sizes.includes(memoryMiB))
+    yield `Fargate has no memoryMiB of ${memoryMiB} with cpu ${cpu}. Use one of ${sizes.join(", ")}.`;
+}
+
+function* lambdaProblems({ queue, settings }: ConsumerPlan, lambda: LambdaSettings): Problems {
+  const { batchSize, batchingWindowSeconds, maxConcurrency, reservedConcurrency = maxConcurrency } = lambda;
+  if (queue.fifo && batchingWindowSeconds > 0)
+    yield "Lambda has no batching window on a FIFO queue. Remove lambda.batchingWindowSeconds.";
+  if (queue.fifo && batchSize > SQS_BATCH)
+    yield `lambda.batchSize is ${batchSize}, and a FIFO queue allows ${SQS_BATCH}. Lower it.`;
+  if (!queue.fifo && batchSize > SQS_BATCH && batchingWindowSeconds === 0) {
+    yield `a lambda.batchSize above ${SQS_BATCH} needs a batching window. Set lambda.batchingWindowSeconds to 1 or more.`;
+  }
+  if (maxConcurrency > reservedConcurrency) {
+    yield `lambda.maxConcurrency (${maxConcurrency}) is above lambda.reservedConcurrency (${reservedConcurrency}), and each throttled batch spends a receive. Reserve at least ${maxConcurrency}.`;
+  }
+  if (settings.timeoutSeconds >= lambda.timeoutSeconds) {
+    yield `a job may take timeoutSeconds ${settings.timeoutSeconds}, but the function ends after lambda.timeoutSeconds ${lambda.timeoutSeconds}. Give the function longer than the job.`;
+  }
+  if (settings.memoryMiB > LAMBDA_MAX_MEMORY_MIB)
+    yield `memoryMiB is ${settings.memoryMiB}, and Lambda allows ${LAMBDA_MAX_MEMORY_MIB}. Lower it.`;
+}
+
+export function* consumerProblems(plan: ConsumerPlan, prefix: string, region: string): Problems {
+  yield* retentionProblems(plan);
+  yield* plan.lambda ? lambdaProblems(plan, plan.lambda) : fargateProblems(plan.settings);
+  yield* environmentProblems(plan.definition);
+  yield* lengthProblems("role", `${prefix}-${plan.name}-task`, 64);
+  for (const { name, existingUrl } of [plan.queue, ...deadLetterQueuesOf(plan).map(({ queue }) => queue)]) {
+    if (!existingUrl) yield* lengthProblems("queue", name, 80);
+    else if (!existingUrl.startsWith(`https://sqs.${region}.`))
+      yield `the queue ${existingUrl} is not in ${region}. Deploy to its region.`;
+  }
+}

@@ -1,0 +1,101 @@
+import { EcsTaskDefinition } from "@cdktf/provider-aws/lib/ecs-task-definition/index.js";
+import type { ITerraformDependable } from "cdktf";
+import type { Settings } from "../services/app/settings.ts";
+import type { Access } from "./access.ts";
+import type { Context } from "./context.ts";
+import { createRole } from "./iam.ts";
+import type { Image } from "./image.ts";
+import { createLogs } from "./logs.ts";
+
+export interface Process {
+  readonly id: string;
+  readonly name: string;
+  readonly command: string[];
+  readonly access: Access;
+  readonly size: Pick<Settings, "cpu" | "memoryMiB" | "stopTimeoutSeconds">;
+  /** Where it answers /healthz. */
+  readonly healthPort?: number;
+  readonly listensOn?: number;
+  /** For ECS Exec, whose agent cannot run on a read-only root. */
+  readonly shell?: boolean;
+}
+
+export interface Task {
+  readonly arn: string;
+  readonly logGroup: string;
+  /** What must exist before it can start. */
+  readonly needs: ITerraformDependable[];
+}
+
+export const CONTAINER = "app";
+
+/** The image has no curl. The timeout allows for starting Node on a busy quarter of a core. */
+const healthCheck = (port: number): object => ({
+  command: [
+    "CMD",
+    "node",
+    "-e",
+    `fetch("http://127.0.0.1:${port}/healthz").then((r) => process.exit(r.ok ? 0 : 1))`,
+  ],
+  interval: 30,
+  timeout: 15,
+  retries: 3,
+  startPeriod: 60,
+});
+
+export function createTask(context: Context, image: Image, process: Process): Task {
+  const { scope, topology, options } = context;
+  const { id, size, healthPort, listensOn } = process;
+  const family = `${topology.prefix}-${process.name}`;
+  const logs = createLogs(context, id, process.name);
+  const role = createRole(context, `${id}_role`, {
+    name: `${family}-task`,
+    assumedBy: "ecs-tasks",
+    statements: process.access.statements ?? [],
+  });
+  const executionRole = createRole(context, `${id}_execution_role`, {
+    name: `${family}-exec`,
+    assumedBy: "ecs-tasks",
+    statements: [...image.pull, logs.write],
+  });
+  const environment = { ...process.access.environment, AWS_REGION: options.region };
+  const container = {
+    name: CONTAINER,
+    image: image.uri,
+    essential: true,
+    command: process.command,
+    environment: Object.entries(environment).map(([name, value]) => ({ name, value })),
+    portMappings: listensOn ? [{ containerPort: listensOn, hostPort: listensOn, protocol: "tcp" }] : [],
+    healthCheck: healthPort && healthCheck(healthPort),
+    stopTimeout: size.stopTimeoutSeconds,
+    readonlyRootFilesystem: !process.shell,
+    linuxParameters: {
+      initProcessEnabled: true,
+      tmpfs: process.shell ? undefined : [{ containerPath: "/tmp", size: 64, mountOptions: ["mode=1777"] }],
+    },
+    logConfiguration: {
+      logDriver: "awslogs",
+      options: {
+        "awslogs-group": logs.name,
+        "awslogs-region": options.region,
+        "awslogs-stream-prefix": process.name,
+        // Blocking would freeze a worker whenever CloudWatch is slow.
+        mode: "non-blocking",
+      },
+    },
+  };
+  const { arn } = new EcsTaskDefinition(scope, `${id}_task`, {
+    family,
+    requiresCompatibilities: ["FARGATE"],
+    networkMode: "awsvpc",
+    runtimePlatform: { operatingSystemFamily: "LINUX", cpuArchitecture: options.architecture.toUpperCase() },
+    cpu: String(size.cpu),
+    memory: String(size.memoryMiB),
+    taskRoleArn: role.arn,
+    executionRoleArn: executionRole.arn,
+    containerDefinitions: JSON.stringify([container]),
+    // A failed deployment rolls back to the revision before.
+    skipDestroy: true,
+  });
+  return { arn, logGroup: logs.name, needs: [role.policy, executionRole.policy, ...image.pushed] };
+}

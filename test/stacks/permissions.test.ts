@@ -1,0 +1,258 @@
+import { globSync, readFileSync } from "node:fs";
+import { runSimulation } from "@cloud-copilot/iam-simulate";
+import { describe, expect, test } from "vitest";
+import { deadLetterQueuesOf, planApp } from "../../services/app/topology.ts";
+import app from "../../services/minitickets/app.ts";
+import { ACCOUNT, arn, event, PREBUILT, REGION, shop, synth, type Template } from "./template.ts";
+
+const stack = synth(app, { emailFrom: "Tickets <tickets@example.com>" });
+const { consumers, topics } = planApp(app, "dev");
+const OTHER_ACCOUNT = "999988887777";
+
+type Call = [action: string, resource: string, context?: Record<string, string>];
+
+/** Asks an IAM evaluator, with the principal's and the resource's policies as synthesized. */
+async function allowed(principal: string, [action, resource, context]: Call, { all }: Template = stack) {
+  const holder = resource.includes(":kms:")
+    ? all("aws_kms_key")
+    : all(resource.includes(":sqs:") ? "aws_sqs_queue" : "aws_sns_topic", {
+        name: resource.split(":").at(-1),
+      });
+  const identityPolicies = principal.includes(OTHER_ACCOUNT)
+    ? [{ Version: "2012-10-17", Statement: [{ Effect: "Allow", Action: "*", Resource: "*" }] }]
+    : all("aws_iam_role_policy", { role: principal.split("/").at(-1) }).map(({ policy }) =>
+        JSON.parse(policy),
+      );
+  const response = await runSimulation(
+    {
+      request: {
+        principal,
+        action,
+        resource: { resource, accountId: ACCOUNT },
+        contextVariables: { "aws:SecureTransport": "true", ...context },
+      },
+      identityPolicies: identityPolicies.map((policy) => ({ name: "own", policy })),
+      resourcePolicy: holder[0] && JSON.parse(holder[0].policy),
+      serviceControlPolicies: [],
+      resourceControlPolicies: [],
+    },
+    {},
+  );
+  if (response.resultType === "error") throw new Error(`${action}: ${JSON.stringify(response.errors)}`);
+  return response.overallResult === "Allowed";
+}
+
+async function expectCalls(principal: string, calls: Call[], expected: boolean, template?: Template) {
+  for (const call of calls)
+    expect(await allowed(principal, call, template), JSON.stringify(call)).toBe(expected);
+}
+
+const task = (name: string) => stack.one("aws_ecs_task_definition", { family: `minitickets-dev-${name}` });
+const env = (name: string): Record<string, string> => stack.container(`minitickets-dev-${name}`).env;
+const from = (source: string, account = ACCOUNT) => ({
+  "aws:SourceArn": source,
+  "aws:SourceAccount": account,
+});
+const queueArn = ({ name }: { name: string }) => arn("sqs", name);
+const on = (resources: string[], actions: string[]) =>
+  resources.flatMap((resource) => actions.map((action): Call => [action, resource]));
+
+const sourcesIn = (folders: string[]) =>
+  globSync(folders.map((folder) => `services/${folder}/**/*.ts`)).map((file) => readFileSync(file, "utf8"));
+
+/** The actions of each SDK command that these folders use, themselves or through services/aws, so a new call needs its right. */
+function actionsIn(service: string, ...folders: string[]) {
+  const own = sourcesIn(folders);
+  const ofService = (source: string) => source.includes(`@aws-sdk/client-${service}"`);
+  const imports = own
+    .flatMap((source) => source.match(/import [^;]*aws\/[^;]*;/g) ?? [])
+    .join()
+    .split(/\W+/);
+  const helpers = sourcesIn(["aws"])
+    .filter(ofService)
+    .flatMap((source) => source.split(/^export (?:async )?\w+ /m).slice(1))
+    .filter((helper) => imports.includes(helper.split(/\W/)[0]));
+  const commands = [
+    ...[...own.filter(ofService), ...helpers].join().matchAll(/new (\w+?)(?:Batch)?Command\(/g),
+  ];
+  expect(commands).not.toEqual([]);
+  return [...new Set(commands.map(([, name]) => `${service}:${name}`))];
+}
+
+const QUEUE_ACTIONS = [
+  "SendMessage",
+  "ReceiveMessage",
+  "DeleteMessage",
+  "ChangeMessageVisibility",
+  "PurgeQueue",
+].map((action) => `sqs:${action}`);
+const everyQueue = stack.all("aws_sqs_queue").map(({ name }) => arn("sqs", name));
+const KEY = arn("kms", "key/topics");
+const MASTER_SECRET = env("migrate").ONCEWARD_DATABASE_MASTER_SECRET;
+const logIn = (user: string): Call => ["rds-db:connect", arn("rds-db", `dbuser:db-ABC/${user}`)];
+
+describe.each(consumers)("$name", (plan) => {
+  const role = task(plan.name).task_role_arn;
+  const topic = arn("sns", plan.subscriptions[0].topic.name);
+
+  test("takes messages from its topic, and from no other topic or account", async () => {
+    for (const queue of [plan.queue, plan.subscriptions[0].deadLetterQueue].map(queueArn)) {
+      const send = (context?: Record<string, string>): Call => ["sqs:SendMessage", queue, context];
+      await expectCalls("sns.amazonaws.com", [send(from(topic))], true);
+      const strangers = [
+        send(from(`${topic}-2`)),
+        send(from(topic.replace(ACCOUNT, OTHER_ACCOUNT), OTHER_ACCOUNT)),
+        send(from(topic, OTHER_ACCOUNT)),
+        send(),
+      ];
+      await expectCalls("sns.amazonaws.com", strangers, false);
+      await expectCalls(
+        `arn:aws:iam::${OTHER_ACCOUNT}:role/admin`,
+        [send(from(topic)), ["sns:Publish", topic]],
+        false,
+      );
+    }
+  });
+
+  test("may make a worker's calls, over TLS only", async () => {
+    const protect: Call = ["ecs:UpdateTaskProtection", arn("ecs", "task/minitickets-dev/1")];
+    await expectCalls(role, [...on([queueArn(plan.queue)], actionsIn("sqs", "worker")), protect], true);
+    await expectCalls(
+      role,
+      [["sqs:ReceiveMessage", queueArn(plan.queue), { "aws:SecureTransport": "false" }]],
+      false,
+    );
+  });
+
+  test("cannot touch another queue or a DLQ, or publish", async () => {
+    const others = everyQueue.filter((queue) => queue !== queueArn(plan.queue));
+    await expectCalls(role, [...on(others, QUEUE_ACTIONS), ["sns:Publish", topic]], false);
+  });
+
+  test("sends email only if it says so, and only as the sender", async () => {
+    const send = (sender: string) =>
+      [
+        "identity/tickets@example.com",
+        "identity/sandbox@example.org",
+        "configuration-set/minitickets-dev",
+      ].map((resource): Call => ["ses:SendEmail", arn("ses", resource), { "ses:FromAddress": sender }]);
+    await expectCalls(
+      role,
+      [...send("tickets@example.com"), ["ses:GetSendQuota", "*"]],
+      plan.name === "email",
+    );
+    await expectCalls(role, send("boss@example.com"), false);
+  });
+});
+
+test("the email module makes no SES call but those two", () => {
+  expect(actionsIn("ses", "email").sort()).toEqual(["ses:GetSendQuota", "ses:SendEmail"]);
+});
+
+test("the supervisor relays, wakes and collects, but cannot take a live message", async () => {
+  const role = task("supervisor").task_role_arn;
+  const queues = consumers.map(({ queue }) => queueArn(queue));
+  const dlqs = consumers.flatMap(deadLetterQueuesOf).map(({ queue }) => queueArn(queue));
+  const calls = [
+    ...on(
+      topics.filter((topic) => topic.published).map(({ name }) => arn("sns", name)),
+      ["sns:Publish"],
+    ),
+    ...on(queues, ["sqs:SendMessage", "sqs:GetQueueAttributes"]),
+    ...on(dlqs, [
+      "sqs:ReceiveMessage",
+      "sqs:DeleteMessage",
+      "sqs:ChangeMessageVisibility",
+      "sqs:GetQueueAttributes",
+    ]),
+  ];
+  await expectCalls(
+    role,
+    [...calls, ...on([KEY], ["kms:GenerateDataKey", "kms:Decrypt"]), ["ssmmessages:OpenDataChannel", "*"]],
+    true,
+  );
+  const made = [
+    ...actionsIn("sqs", "supervisor", "operations", "cli", "console"),
+    ...actionsIn("sns", "supervisor"),
+  ];
+  expect(calls.map(([action]) => action)).toEqual(expect.arrayContaining(made));
+  await expectCalls(role, on(queues, ["sqs:ReceiveMessage", "sqs:DeleteMessage"]), false);
+});
+
+test("the API touches no queue", () =>
+  expectCalls(task("api").task_role_arn, on(everyQueue, ["sqs:SendMessage", "sqs:ReceiveMessage"]), false));
+
+describe.each([...consumers.map(({ name }) => name), "supervisor", "api", "migrate"])(
+  "the task of %s",
+  (name) => {
+    const role = task(name).task_role_arn;
+
+    test("reads its own secrets and logs in as its own database user, and no others", async () => {
+      const secrets = stack
+        .all("aws_secretsmanager_secret")
+        .map((secret) => arn("secretsmanager", `secret:${secret.name}-AbCdEf`));
+      for (const secret of [...secrets, MASTER_SECRET]) {
+        await expectCalls(
+          role,
+          [["secretsmanager:GetSecretValue", secret]],
+          Object.values(env(name)).includes(secret),
+        );
+      }
+      expect(Object.values(env(name)).includes(MASTER_SECRET)).toBe(name === "migrate");
+      for (const user of ["onceward_app", "onceward_owner", "onceward_master"]) {
+        await expectCalls(role, [logIn(user)], user === env(name).ONCEWARD_DATABASE_USER);
+      }
+    });
+
+    test("can be started: its image pulled and its own log written", async () => {
+      const write = (process: string): Call => [
+        "logs:PutLogEvents",
+        arn("logs", `log-group:/onceward/minitickets-dev/${process}:log-stream:1`),
+      ];
+      const pull = on(
+        [arn("ecr", "repository/minitickets-dev")],
+        ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"],
+      );
+      await expectCalls(
+        task(name).execution_role_arn,
+        [["ecr:GetAuthorizationToken", "*"], ...pull, write(name)],
+        true,
+      );
+      await expectCalls(task(name).execution_role_arn, [write("other")], false);
+    });
+  },
+);
+
+test.each([
+  ["cloudwatch", "alerts", "alarm:minitickets-dev-tickets-dead-letters"],
+  ["ses", "email-events", "configuration-set/minitickets-dev"],
+])("%s publishes to the encrypted topic %s, for this account alone", async (service, topic, source) => {
+  const calls = (account: string) =>
+    [
+      ["sns:Publish", arn("sns", `minitickets-dev-${topic}`)],
+      ["kms:GenerateDataKey", KEY],
+    ].map(
+      ([action, resource]): Call => [
+        action,
+        resource,
+        from(arn(service, source).replace(ACCOUNT, account), account),
+      ],
+    );
+  await expectCalls(`${service}.amazonaws.com`, calls(ACCOUNT), true);
+  await expectCalls(`${service}.amazonaws.com`, calls(OTHER_ACCOUNT), false);
+});
+
+test("a consumer gets the grants that it declares, and an existing topic of another account reaches it", async () => {
+  const topic = `arn:aws:sns:${REGION}:${OTHER_ACCOUNT}:orders`;
+  const grants = [{ actions: ["s3:GetObject"], resources: ["arn:aws:s3:::labels/*"] }];
+  const template = synth(shop({ grants, events: [event({ topic, external: true })] }), PREBUILT);
+  const role = `arn:aws:iam::${ACCOUNT}:role/shop-dev-ship-task`;
+  await expectCalls(role, [["s3:GetObject", "arn:aws:s3:::labels/1"]], true, template);
+  await expectCalls(role, [["s3:PutObject", "arn:aws:s3:::labels/1"]], false, template);
+  await expectCalls(
+    "sns.amazonaws.com",
+    [["sqs:SendMessage", arn("sqs", "shop-dev-ship"), from(topic, OTHER_ACCOUNT)]],
+    true,
+    template,
+  );
+});

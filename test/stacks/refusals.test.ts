@@ -1,0 +1,91 @@
+import { expect, test } from "vitest";
+import { DefinitionError } from "../../services/index.ts";
+import { spawnProcess } from "../support/processes.ts";
+import { event, PREBUILT, shop, synth } from "./template.ts";
+
+function problemsOf(app: ReturnType<typeof shop>, options = {}) {
+  try {
+    synth(app, { ...PREBUILT, ...options });
+    return [];
+  } catch (error) {
+    if (error instanceof DefinitionError) return error.problems;
+    throw error;
+  }
+}
+
+const onLambda = (lambda: object, more = {}) => ({ runOn: "lambda", lambda, ...more });
+const ordered = { ordered: true, events: [event({ orderBy: () => "group" })] };
+const existingVpc = { id: "vpc-1", privateSubnetIds: ["subnet-1", "subnet-2"] };
+const user = { name: "shop", secretArn: "arn:aws:secretsmanager:eu-west-1:111122223333:secret:shop" };
+const database = (maxConnections?: number) => ({
+  host: "db",
+  name: "shop",
+  securityGroupId: "sg-1",
+  user,
+  maxConnections,
+});
+
+test.each([
+  [{ dlqRetentionDays: 4 }, "dlqRetentionDays (4) is not above queueRetentionDays (4)"],
+  [{ keyRetentionDays: 17 }, "4 days in the queue + 14 in the DLQ = 18"],
+  [{ drainSeconds: 51 }, "max(drainSeconds 51, pollSeconds 20 + 5) + 10 to flush = 61 s"],
+  [{ drainSeconds: 5, stopTimeoutSeconds: 30 }, "= 35 s, but ECS kills the task after stopTimeoutSeconds 30"],
+  [{ maxTasks: 34 }, "needs 364 database connections, but db.t4g.medium holds about 360"],
+  [{ minTasks: 6 }, "minTasks (6) is above maxTasks (5)"],
+  [{ cpu: 300 }, "Fargate has no cpu of 300"],
+  [{ cpu: 1024 }, "Fargate has no memoryMiB of 512 with cpu 1024"],
+  [{ name: "x".repeat(51) }, "has 65 characters, and AWS allows 64"],
+  [{ environment: { DATABASE_URL: "postgres://" } }, "the stacks own the variable DATABASE_URL"],
+  [{ environment: { KEY: "1" }, secrets: ["KEY"] }, "KEY is both a secret and a plain variable"],
+  [{ queue: { url: "https://sqs.us-east-2.amazonaws.com/111122223333/old" } }, "is not in eu-west-1"],
+  [{ events: [event({ topic: "arn:aws:sns:us-east-2:111122223333:old" })] }, "is not in eu-west-1"],
+  [{ events: [event({ topic: "alerts" })] }, "would clash"],
+  [onLambda({ batchingWindowSeconds: 5 }, ordered), "no batching window on a FIFO queue"],
+  [onLambda({ batchSize: 11 }, ordered), "a FIFO queue allows 10"],
+  [onLambda({ batchSize: 11 }), "needs a batching window"],
+  [onLambda({ maxConcurrency: 6, reservedConcurrency: 5 }), "(6) is above lambda.reservedConcurrency (5)"],
+  [onLambda({ maxConcurrency: 100 }), "ship 100 × 5 × 2"],
+  [onLambda({ timeoutSeconds: 30 }), "Give the function longer than the job"],
+])("refuses a consumer: %# %$", (settings, problem) => {
+  expect(problemsOf(shop(settings))).toEqual([expect.stringContaining(problem)]);
+});
+
+test.each([
+  [{ stage: "local" }, 'the stage "local"'],
+  [{ stage: "Prod EU" }, "lower-case letters"],
+  [{ region: "us-gov-west-1" }, "a commercial AWS region"],
+  [{ alertEmail: "oncall" }, 'alertEmail is "oncall"'],
+  [{ emailFrom: "Shop <shop>" }, "emailFrom is"],
+  [{ databaseInstanceClass: "big" }, "Use a t, m, r or x class"],
+  [{ existingDatabase: database(100) }, "Give its VPC as existingVpc"],
+  [{ existingVpc, existingDatabase: database() }, "maxConnections is no whole number"],
+  [{ existingVpc: { id: "vpc-1", privateSubnetIds: ["subnet-1"] } }, "fewer than two privateSubnetIds"],
+])("refuses the options %j", (options, problem) => {
+  expect(problemsOf(shop(), options)).toEqual([expect.stringContaining(problem)]);
+});
+
+test("refuses a budget that fits until a rollout doubles the tasks, and shows the sum", () => {
+  expect(problemsOf(shop(), { existingVpc, existingDatabase: database(73) })).toEqual([
+    expect.stringMatching(
+      /needs 74 .* ship 5 × 5 × 2 \+ supervisor 1 × 6 × 2 \+ migration 2 \+ on-call 10\./,
+    ),
+  ]);
+  expect(problemsOf(shop(), { existingVpc, existingDatabase: database(74) })).toEqual([]);
+});
+
+test("accepts settings at their limits", () => {
+  const settings = { name: "x".repeat(50), keyRetentionDays: 18, drainSeconds: 50, maxTasks: 143 };
+  expect(problemsOf(shop(settings), { databaseInstanceClass: "db.r7g.large" })).toEqual([
+    expect.stringContaining("needs 1454 database connections, but db.r7g.large holds about 1441"),
+  ]);
+  expect(problemsOf(shop(settings), { databaseInstanceClass: "db.m7g.2xlarge" })).toEqual([]);
+});
+
+test("main.ts prints every problem at once, with no stack trace, and fails", async () => {
+  const run = spawnProcess(process.execPath, ["main.ts"], {
+    ONCEWARD_STAGE: "a-stage-with-a-very-long-name",
+    ONCEWARD_ALERT_EMAIL: "nobody",
+  });
+  expect((await run.exited).code).toBe(1);
+  expect(run.output()).toMatch(/has 2 problems:\n {2}- alertEmail .*\n {2}- the load balancer name .*\n$/);
+});
