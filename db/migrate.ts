@@ -31,6 +31,9 @@ export async function migrate(app: Migratable, pool: Pool): Promise<void> {
   client.on("error", () => {});
   try {
     await client.query("select pg_advisory_lock(hashtextextended('onceward migrations', 0))");
+    // For a role named "onceward", the default path would put the app's tables into Onceward's schema.
+    await client.query(`select set_config('search_path', replace(current_setting('search_path'), '"$user",', ''), false)
+      where current_user = 'onceward'`);
     for (const folder of foldersOf(app)) await applyFolder(drizzle(client), folder);
   } finally {
     // Closing the connection frees the lock, whatever state a failure left it in.
