@@ -11,7 +11,7 @@ export interface Fault<Mode extends string> {
 /** A stand-in's fault switches. */
 export class Faults<Mode extends string> {
   /** Decides for each request, beside the switches. */
-  choose: (() => Mode | undefined) | undefined;
+  choose: (() => Mode[]) | undefined;
   readonly #modes: readonly Mode[];
   #switches: { mode: Mode; match?: string; times?: number }[] = [];
 
@@ -24,6 +24,15 @@ export class Faults<Mode extends string> {
     this.#switches = faults.map(({ mode, match, times }) => ({ mode, match, times }));
   }
 
+  /** Adds one switch to the others. Returns a function that takes it away again. */
+  add(fault: Fault<Mode>): () => void {
+    const added = { ...fault };
+    this.#switches.push(added);
+    return () => {
+      this.#switches = this.#switches.filter((other) => other !== added);
+    };
+  }
+
   /** Whether this mode is on for every request. */
   isOn(mode: Mode): boolean {
     return this.#switches.some((fault) => fault.mode === mode && !fault.match && fault.times === undefined);
@@ -33,8 +42,7 @@ export class Faults<Mode extends string> {
   take(subject: string): Mode[] {
     const struck = this.#switches.filter(({ match = "", times }) => times !== 0 && subject.includes(match));
     for (const fault of struck) if (fault.times) fault.times -= 1;
-    const chosen = this.choose?.();
-    return [...struck.map(({ mode }) => mode), ...(chosen ? [chosen] : [])];
+    return [...struck.map(({ mode }) => mode), ...(this.choose?.() ?? [])];
   }
 
   #isFault(value: unknown): value is Fault<Mode> {
