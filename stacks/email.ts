@@ -1,7 +1,7 @@
 import { Sesv2ConfigurationSet } from "@cdktf/provider-aws/lib/sesv2-configuration-set/index.js";
 import { Sesv2ConfigurationSetEventDestination } from "@cdktf/provider-aws/lib/sesv2-configuration-set-event-destination/index.js";
 import { Sesv2EmailIdentity } from "@cdktf/provider-aws/lib/sesv2-email-identity/index.js";
-import { Fn } from "cdktf";
+import { Fn, type ITerraformDependable } from "cdktf";
 import { EMAIL_EVENTS_TOPIC } from "../services/app/topology.ts";
 import type { Access } from "./access.ts";
 import { arnOf, askForAddress, type Context, literal } from "./context.ts";
@@ -11,6 +11,8 @@ import type { Topics } from "./topics.ts";
 
 export interface Email {
   readonly send: Access;
+  /** SES greets a new destination with a message that is no event, so subscribe only after this. */
+  readonly reporting: ITerraformDependable[];
   /** What a person must do before SES sends. */
   readonly steps: string[];
 }
@@ -67,6 +69,7 @@ export function createEmail(context: Context, topics: Topics, configurationSetNa
         allow(["ses:GetSendQuota"], ["*"]),
       ],
     },
+    reporting: events ? [events] : [],
     steps: [
       ...createIdentity(context, address),
       "While the account is in SES's sandbox, verify each recipient too, or request production access.",

@@ -4,11 +4,13 @@ import type { ITerraformDependable } from "cdktf";
 import {
   type ConsumerPlan,
   deadLetterQueuesOf,
+  EMAIL_EVENTS_TOPIC,
   type QueuePlan,
   type TopicPlan,
 } from "../services/app/topology.ts";
 import type { Access } from "./access.ts";
 import { type Context, consumerId, literal, queueArn, topicArn } from "./context.ts";
+import type { Email } from "./email.ts";
 import { allow, denyWithoutTls, policyOf, type Statement } from "./iam.ts";
 import type { Topics } from "./topics.ts";
 
@@ -58,7 +60,10 @@ const topicId = (topic: TopicPlan): string =>
   topic.existingArn?.split(":").slice(4).join("_").replace(".", "_") ?? topic.id;
 
 /** Returns what must exist before anything is published or received. */
-export function createQueues(context: Context, topics: Topics, plan: ConsumerPlan): ITerraformDependable[] {
+export function createQueues(
+  context: Context & { topics: Topics; email?: Email },
+  plan: ConsumerPlan,
+): ITerraformDependable[] {
   if (plan.queue.existingUrl || !plan.deadLetterQueue) return [];
   const id = consumerId(plan.name);
   const senders = plan.subscriptions.map(({ topic }) => topic);
@@ -82,7 +87,8 @@ export function createQueues(context: Context, topics: Topics, plan: ConsumerPla
   return plan.subscriptions.map(
     ({ topic, filterPolicy }) =>
       new SnsTopicSubscription(context.scope, `${id}_from_${topicId(topic)}`, {
-        topicArn: topics.arns.get(topic.id) as string,
+        dependsOn: topic.id === EMAIL_EVENTS_TOPIC ? context.email?.reporting : undefined,
+        topicArn: context.topics.arns.get(topic.id) as string,
         protocol: "sqs",
         endpoint: queue.arn,
         rawMessageDelivery: true,

@@ -21,47 +21,55 @@ const QUIET = 40;
 /** From this share of the rate limit on, more tasks would only wait for it. */
 const NEAR_RATE_LIMIT = 0.8;
 
+/** How much to grow, by how far the age plus the time to clear the backlog is past `maxAgeSeconds`. */
+const GROWTH = [
+  { fromSeconds: 0, percent: 50 },
+  { fromSeconds: 60, percent: 200 },
+  { fromSeconds: 480, percent: 500 },
+  { fromSeconds: 1200, percent: 1900 },
+];
+
 /** Missing counts as 0. */
 const or0 = (metric: string): string => `FILL(${metric}, 0)`;
 const larger = (a: string, b: string): string => `IF(${a} > ${b}, ${a}, ${b})`;
 const all = (...conditions: string[]): string =>
   conditions.map((condition) => `(${condition})`).join(" AND ");
 
-const load = larger(or0("utilization"), or0("cpu"));
 const messages = `visible + ${or0("in_flight")}`;
 
 function scaleOut({ settings, queue }: ConsumerPlan): ScalingRule {
   const { maxAgeSeconds, rateLimitPerSecond } = settings;
-  const busy = `${load} >= ${BUSY}`;
-  const moreTasksWouldHelp = all(
+  const busy = `(${or0("utilization")} >= ${BUSY}) OR (${or0("cpu")} >= ${BUSY})`;
+  // SQS leaves messages that were received three times out of the age, so workers report waits too.
+  const age = larger(or0("age"), or0("first_wait"));
+  const isNeeded = all(
+    `${age} >= ${maxAgeSeconds}`,
     // A message in backoff is old, but not visible.
     "visible > 0",
     `${or0("breaker_open")} == 0`,
     // In a FIFO queue, messages also wait behind their own group while workers are idle.
-    queue.fifo ? busy : `(${busy}) OR (${or0("first_wait")} >= ${maxAgeSeconds / 2})`,
+    queue.fifo ? busy : `${busy} OR (${or0("first_wait")} >= ${maxAgeSeconds / 2})`,
     ...(Number.isFinite(rateLimitPerSecond)
       ? [`${or0("completed")} < ${Math.ceil(NEAR_RATE_LIMIT * rateLimitPerSecond * 60)}`]
       : []),
   );
+  // Age grows a minute a minute however large the burst, so the backlog sizes the step.
+  const backlogSeconds = `60 * visible / (${or0("completed")} + ${or0("in_flight")} + 1)`;
   return {
     name: "scale-out",
     description: `The oldest message has waited ${maxAgeSeconds} s, and more tasks would help.`,
-    // SQS leaves messages that were received three times out of the age, so workers report waits too.
-    value: `IF(${moreTasksWouldHelp}, ${larger(or0("age"), or0("first_wait"))}, 0)`,
+    value: `IF(${isNeeded}, ${age} + ${backlogSeconds}, 0)`,
     threshold: maxAgeSeconds,
     minutes: 1,
     steps: {
       adjustmentType: "PercentChangeInCapacity",
       minAdjustmentMagnitude: 1,
-      cooldown: 120,
-      stepAdjustment: [
-        {
-          metricIntervalLowerBound: "0",
-          metricIntervalUpperBound: `${maxAgeSeconds}`,
-          scalingAdjustment: 100,
-        },
-        { metricIntervalLowerBound: `${maxAgeSeconds}`, scalingAdjustment: 200 },
-      ],
+      cooldown: 240,
+      stepAdjustment: GROWTH.map(({ fromSeconds, percent }, index) => ({
+        metricIntervalLowerBound: `${fromSeconds}`,
+        metricIntervalUpperBound: GROWTH[index + 1]?.fromSeconds.toString(),
+        scalingAdjustment: percent,
+      })),
     },
   };
 }
@@ -72,11 +80,15 @@ const oneStep = (adjustmentType: string, scalingAdjustment: number, cooldown: nu
   stepAdjustment: [{ metricIntervalLowerBound: "0", scalingAdjustment }],
 });
 
-function scaleIn({ settings: { maxAgeSeconds, minTasks } }: ConsumerPlan): ScalingRule {
+function scaleIn({ settings, definition }: ConsumerPlan): ScalingRule {
+  const { maxAgeSeconds, minTasks, poolSize, concurrency } = settings;
+  // `handle` holds a connection, so a task is full once its pool is, even with slots to spare.
+  const usableSlots = definition.handle ? Math.min(1, (poolSize - 1) / concurrency) : 1;
   const spare = all(
     // Only `sleep` may stop the last task.
     `${or0("tasks")} > ${Math.max(1, minTasks)}`,
-    `${load} < ${QUIET}`,
+    `${or0("utilization")} < ${Math.ceil(QUIET * usableSlots)}`,
+    `${or0("cpu")} < ${QUIET}`,
     `${or0("first_wait")} < ${maxAgeSeconds / 4}`,
     `(visible == 0) OR (${or0("age")} < ${maxAgeSeconds / 2}) OR (${or0("completed")} > visible)`,
   );

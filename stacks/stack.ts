@@ -60,7 +60,7 @@ function build(context: Context): void {
     email: emailConfigurationSet ? createEmail(context, topics, emailConfigurationSet) : undefined,
   };
   // New code waits for its tables, and for every subscription: SNS drops what nobody has subscribed to.
-  const ready = [runMigration(platform), ...consumers.flatMap((plan) => createQueues(context, topics, plan))];
+  const ready = [runMigration(platform), ...consumers.flatMap((plan) => createQueues(platform, plan))];
   createConsumers(platform, ready);
   if (app.supervisor !== false) createSupervisor(platform, ready);
   const apiGroup = app.api && taskGroup("api");

@@ -234,6 +234,13 @@ describe("alerts", () => {
   });
 });
 
+test("SES's greeting to a new destination is sent before a queue could take it for an event", () => {
+  const subscription = dev.one("aws_sns_topic_subscription", {
+    topic_arn: arn("sns", "minitickets-dev-email-events"),
+  });
+  expect(subscription.depends_on).toEqual([dev.one("aws_sesv2_configuration_set_event_destination").address]);
+});
+
 test("missing addresses become variables with no default, so that a deploy asks for them", () => {
   expect(Object.keys(dev.json.variable)).toEqual(["alert_email", "email_from"]);
   expect(Object.values<Resource>(dev.json.variable).some((variable) => "default" in variable)).toBe(false);
