@@ -10,9 +10,9 @@ import { groupIdOf } from "../app/identity.ts";
 /** SNS's 256 KiB, less room for the type attribute. */
 export const MAX_EVENT_BYTES = 255 * 1024;
 
-/** JSON.stringify leaves these two as they are, and SQS refuses them. */
-const escapeNonCharacters = (json: string): string =>
-  json.replace(/[\ufffe\uffff]/g, (character) => `\\u${character.charCodeAt(0).toString(16)}`);
+/** SQS refuses U+FFFE and U+FFFF, and some emulators refuse emoji. JSON reads their escapes alike. */
+const escapeRefusedCharacters = (json: string): string =>
+  json.replace(/[\ud800-\udfff\ufffe\uffff]/g, (character) => `\\u${character.charCodeAt(0).toString(16)}`);
 
 function traceHeaders(): { traceparent?: string; tracestate?: string } {
   const carrier: Record<string, string> = {};
@@ -20,12 +20,12 @@ function traceHeaders(): { traceparent?: string; tracestate?: string } {
   return { traceparent: carrier.traceparent, tracestate: carrier.tracestate };
 }
 
-function serialize(app: AppDefinition, event: EventDefinition, id: string, data: unknown): string {
+export function cloudEventOf(app: AppDefinition, event: EventDefinition, id: string, data: unknown): string {
   const { type, version: dataversion } = event;
   const head = { specversion: "1.0", id, source: `/${app.name}`, type, dataversion, time: new Date() };
   try {
     const envelope = { ...head, datacontenttype: "application/json", ...traceHeaders(), data };
-    return escapeNonCharacters(JSON.stringify(envelope));
+    return escapeRefusedCharacters(JSON.stringify(envelope));
   } catch (cause) {
     throw new InvalidEvent(`The data of ${type} cannot be written as JSON: ${(cause as Error).message}`, {
       cause,
@@ -49,7 +49,7 @@ export async function publish(
     );
   }
   const eventId = randomUUID();
-  const body = serialize(app, event, eventId, input);
+  const body = cloudEventOf(app, event, eventId, input);
   const bytes = Buffer.byteLength(body);
   if (bytes > MAX_EVENT_BYTES) {
     throw new InvalidEvent(

@@ -35,8 +35,9 @@ export const bodyOf = (event: EventDefinition, data: unknown, more = {}) =>
   });
 
 /** A fresh database and emulator with the app's tables and queues. `close` stops all that it started. */
-export async function startSystem(app: App, stage = "local") {
-  const [database, emulator] = await Promise.all([createDatabase(), startEmulator()]);
+export async function startSystem(app: App, stage = "local", endpoint?: string) {
+  const given = endpoint && { endpoint, close: async () => {} };
+  const [database, emulator] = await Promise.all([createDatabase(), given || startEmulator()]);
   const { pool } = database;
   const topology = planApp(app, stage);
   const aws = connectAws(localAws(emulator.endpoint));

@@ -63,7 +63,10 @@ export async function startPostgresProxy(url: string) {
   const target = new URL(url);
   const sockets = new Set<Socket>();
   const server = createServer({ noDelay: true }, (client) => {
-    if (proxy.isDown) return void client.destroy();
+    if (proxy.isDown) {
+      proxy.refusals += 1;
+      return void client.destroy();
+    }
     const upstream = connect({ host: target.hostname, port: Number(target.port), noDelay: true });
     let losesAnswer = false;
     for (const [socket, other] of [
@@ -89,6 +92,7 @@ export async function startPostgresProxy(url: string) {
   const proxy = {
     url: own.href,
     isDown: false,
+    refusals: 0,
     losesAnswerTo: undefined as ((sent: string) => boolean) | undefined,
     goDown() {
       proxy.isDown = true;

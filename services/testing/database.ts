@@ -1,0 +1,58 @@
+import { randomUUID } from "node:crypto";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import pg from "pg";
+import { surviveIdleErrors } from "../../db/connection.ts";
+import { migrate } from "../../db/migrate.ts";
+import { createDatabase, dropDatabase } from "../../db/testing.ts";
+import type { AppDefinition } from "../app/app.ts";
+import { startPostgres } from "../local/postgres.ts";
+
+export interface TestDatabase {
+  readonly url: string;
+  readonly pool: pg.Pool;
+  /** Closes the pool and removes the database. */
+  close(): Promise<void>;
+}
+
+async function startOwnServer(): Promise<{ url: string; stop(): Promise<void> }> {
+  const directory = await mkdtemp(join(tmpdir(), "onceward-test-"));
+  const server = await startPostgres({ directory, durable: false });
+  return { url: server.url, stop: () => server.stop().then(() => rm(directory, { recursive: true })) };
+}
+
+function poolFor(url: string): pg.Pool {
+  const pool = new pg.Pool({ connectionString: url, max: 20 });
+  surviveIdleErrors(pool);
+  return pool;
+}
+
+/**
+ * A new database with the app's migrations applied. It is made on `serverUrl` (by default
+ * TEST_DATABASE_URL), or else on a temporary server run from the installed PostgreSQL.
+ */
+export async function startTestDatabase(
+  app: AppDefinition,
+  { serverUrl = process.env.TEST_DATABASE_URL }: { serverUrl?: string } = {},
+): Promise<TestDatabase> {
+  const server = serverUrl ? { url: serverUrl, stop: async () => {} } : await startOwnServer();
+  const admin = poolFor(server.url);
+  const name = `onceward_test_${randomUUID().replaceAll("-", "")}`;
+  const url = Object.assign(new URL(server.url), { pathname: name }).href;
+  const pool = poolFor(url);
+
+  async function close(): Promise<void> {
+    await pool.end();
+    await dropDatabase(admin, name).finally(() => Promise.all([admin.end(), server.stop()]));
+  }
+
+  try {
+    await createDatabase(admin, name);
+    await migrate(app, pool);
+  } catch (error) {
+    await close().catch(() => {});
+    throw error;
+  }
+  return { url, pool, close };
+}

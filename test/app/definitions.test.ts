@@ -1,0 +1,107 @@
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { wakeBody } from "../../services/app/envelope.ts";
+import { bodyIdOf, eventIdOf, groupIdOf, idempotencyKeyOf, jobIdOf } from "../../services/app/identity.ts";
+import { planApp } from "../../services/app/topology.ts";
+import { DefinitionError, defineApp, defineConsumer, defineEvent } from "../../services/index.ts";
+
+const schema = z.object({ id: z.string() });
+const placed = defineEvent({ type: "order.placed", topic: "orders", schema });
+const paid = defineEvent({ type: "order.paid", topic: "payments", schema, orderBy: ({ id }) => id });
+const consumer = (more) =>
+  defineConsumer({ name: "receipts", events: [placed], key: ({ id }) => id, handle() {}, ...more });
+
+function problemsOf(app) {
+  try {
+    defineApp({ name: "shop", consumers: [], ...app });
+  } catch (error) {
+    if (error instanceof DefinitionError) return error.problems;
+    throw error;
+  }
+  return [];
+}
+
+describe("a wrong definition", () => {
+  test("reports all its problems at once, each with its fix", () => {
+    const wrong = consumer({ name: "Receipts", concurency: 5, attempts: 0, perform() {}, ordered: true });
+    expect(problemsOf({ consumers: [wrong], stages: { production: { nobody: { maxTasks: "9" } } } })).toEqual(
+      [
+        'stages.production names "nobody", which is no consumer. Correct or remove it.',
+        'stages.production.nobody: maxTasks is "9". Set it to a whole number from 1 to 5000.',
+        'consumer "Receipts": its name is "Receipts". Use lower-case letters, digits and single hyphens, such as "order-emails".',
+        'consumer "Receipts": "concurency" is not an option. Did you mean concurrency?',
+        'consumer "Receipts": attempts is 0. Set it to a whole number from 1 to 993.',
+        'consumer "Receipts": it has handle and perform. Give it exactly one of handle, handleBatch and perform.',
+        'consumer "Receipts": it is ordered, but "order.placed" has no group. Give the event orderBy.',
+      ],
+    );
+  });
+
+  test.for([
+    [{ consumers: [consumer(), consumer()] }, /two consumers are named/],
+    [{ consumers: [undefined] }, /circular import/],
+    [{ consumers: [consumer({ events: [undefined] })] }, /circular import/],
+    [{ consumers: [consumer({ name: "receipts-dlq" })] }, /clash/],
+    [{ consumers: [consumer({ reconcile() {} })] }, /belongs with perform/],
+    [{ consumers: [consumer({ timeoutSeconds: Number.NaN })] }, /timeoutSeconds is NaN/],
+    [{ consumers: [consumer({ queue: { url: "orders" } })] }, /no queue URL/],
+    [
+      { consumers: [consumer({ queue: { url: "https://sqs.example/000000000000/q.fifo" } })] },
+      /Set ordered: true/,
+    ],
+    [{ events: [placed, { ...paid, topic: "orders" }] }, /mixes events with and without orderBy/],
+    [{ events: [placed, { ...placed }] }, /defined twice/],
+    [{ events: [{ ...placed, schema: {} }] }, /no Standard Schema/],
+  ])("is refused: %#", ([app, problem]) => {
+    expect(problemsOf(app)).toEqual([expect.stringMatching(problem)]);
+  });
+});
+
+test("the topology follows from the definitions", () => {
+  const ledger = consumer({ name: "ledger", events: [paid], ordered: true, attempts: 5, maxTasks: 2 });
+  const app = defineApp({
+    name: "shop",
+    consumers: [consumer({ runOn: "lambda", lambda: { batchingWindowSeconds: 5 } }), ledger],
+    defaults: { maxTasks: 3, minTasks: 0 },
+    stages: { production: { ledger: { minTasks: 2 } } },
+  });
+  expect(planApp(app, "production")).toMatchObject({
+    topics: [{ name: "shop-production-orders" }, { name: "shop-production-payments.fifo", fifo: true }],
+    consumers: [
+      {
+        queue: { name: "shop-production-receipts", retentionSeconds: 4 * 86_400 },
+        deadLetterQueue: { name: "shop-production-receipts-dlq", retentionSeconds: 14 * 86_400 },
+        subscriptions: [{ filterPolicy: { type: ["order.placed"] } }],
+        visibilitySeconds: 215,
+        maxReceiveCount: 10,
+        settings: { maxTasks: 3, minTasks: 0, pollSeconds: 20, retryWaitSeconds: [10, 40, 120] },
+      },
+      {
+        queue: { name: "shop-production-ledger.fifo" },
+        deadLetterQueue: { name: "shop-production-ledger-dlq.fifo" },
+        maxReceiveCount: 12,
+        settings: { maxTasks: 2, minTasks: 2 },
+      },
+    ],
+  });
+});
+
+test("what tables, queues and providers remember never changes", () => {
+  expect({
+    job: jobIdOf("email", "b-1"),
+    body: bodyIdOf("email", "{}"),
+    event: eventIdOf("evt_1"),
+    group: groupIdOf("Zoë"),
+    idempotency: idempotencyKeyOf("shop", "production", "email", "b-1"),
+    wake: wakeBody("id"),
+  }).toMatchInlineSnapshot(`
+    {
+      "body": "092329fc-ce8e-aa88-6680-ff24da8a42e4",
+      "event": "15683fe6-e709-23b0-3309-0de8df343412",
+      "group": "29303f72d8c0baab0b71103664ab0093875615665bb29443e7b9681fd5481f7b",
+      "idempotency": "17383dbbcc38d2e314756fc7c96cfd716a3e8f954e122ca8e8cdc7f1de17b688",
+      "job": "a924fb7c-14b2-3d52-8f0d-9f50d2ed8144",
+      "wake": "{"oncewardWake":"id"}",
+    }
+  `);
+});

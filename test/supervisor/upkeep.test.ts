@@ -1,0 +1,84 @@
+import { describe, test } from "vitest";
+import { pendingMigrations } from "../../db/migrate.ts";
+import { migrate } from "../../services/index.ts";
+import minitickets from "../../services/minitickets/app.ts";
+import { createDatabase } from "../support/database.ts";
+import { until } from "../support/until.ts";
+import { order, placed, start, write } from "../worker/fixture.ts";
+
+describe.concurrent("upkeep", () => {
+  test("migrations run once however many processes start together, Onceward's apart from the app's", async (t) => {
+    const { pool, drop } = await createDatabase();
+    t.onTestFinished(drop);
+    const pending = await pendingMigrations(minitickets, pool);
+    await Promise.all([1, 2, 3, 4].map(() => migrate(minitickets, pool)));
+    const applied = async (journal) => (await pool.query(`select from ${journal}`)).rowCount;
+    t.expect(pending).toEqual([
+      { owner: "onceward", count: await applied("onceward.migrations") },
+      { owner: "minitickets", count: await applied("drizzle.__drizzle_migrations") },
+    ]);
+    t.expect(await pendingMigrations(minitickets, pool)).toEqual([]);
+  });
+
+  test.for([
+    [undefined, ["done", "stuck"]],
+    [35, ["stuck"]],
+  ])(
+    "retention prunes old history, but nothing of an open job (keyRetentionDays: %s)",
+    async ([keyRetentionDays, keptKeys], t) => {
+      const handle = (data, context) =>
+        data.id === "done" && context.attempt > 1 ? write(data, context) : Promise.reject("no");
+      const system = await start(t, { handle, keyRetentionDays });
+      const [worker, supervisor] = await Promise.all([system.consume(), system.supervisor()]);
+      for (const id of ["done", "stuck"]) await system.publish(placed, { id });
+      await until(
+        "one is a dead letter",
+        async () => (await system.rows("select from onceward.dead_letters")).length,
+      );
+      await system.jobIs("orders", "done", "done");
+      await Promise.all([worker.stop(), supervisor.stop()]);
+      await system.rows(`
+      insert into onceward.history (consumer, job_id, kind) select 'orders', gen_random_uuid(), 'failed' from generate_series(1, 2500);
+      update onceward.history set at = at - interval '40 days';
+      update onceward.outbox set published_at = published_at - interval '40 days';
+      update onceward.jobs set resolved_at = resolved_at - interval '40 days'`);
+      const stuckHistory = await system.kinds("stuck");
+      await system.supervisor();
+      await until(
+        "only the open job's history is left",
+        async () => (await system.rows("select from onceward.history")).length === stuckHistory.length,
+      );
+      t.expect(await system.kinds("stuck")).toEqual(stuckHistory);
+      t.expect(await system.rows("select body::json->'data'->>'id' as id from onceward.outbox")).toEqual([
+        { id: "stuck" },
+      ]);
+      t.expect(
+        (await system.rows("select key from onceward.jobs order by key")).map(({ key }) => key),
+      ).toEqual(keptKeys);
+    },
+  );
+
+  test("the supervisor's metrics count what needs a person", async (t) => {
+    const system = await start(t, { perform: () => Promise.reject("lost") });
+    const [, first] = await Promise.all([system.consume(), system.supervisor()]);
+    await system.send("orders", [order("held"), "junk"]);
+    await system.jobIs("orders", "held", "held");
+    await until(
+      "one is a dead letter",
+      async () => (await system.rows("select from onceward.dead_letters")).length,
+    );
+    await first.stop();
+    const lines = [];
+    await system.supervisor({ onMetrics: (line) => lines.push(line) });
+    await until("they are emitted", () => lines.length === 2);
+    t.expect(lines).toMatchObject([
+      {
+        App: "shop-local",
+        SupervisorAlive: 1,
+        OutboxAge: 0,
+        _aws: { CloudWatchMetrics: [{ Namespace: "Onceward", Dimensions: [["App"]] }] },
+      },
+      { Consumer: "orders", DeadLetters: 1, HeldJobs: 1, PausedGroups: 0, Paused: 0 },
+    ]);
+  });
+});

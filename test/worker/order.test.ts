@@ -1,0 +1,211 @@
+import * as fc from "fast-check";
+import { describe, test } from "vitest";
+import { NeverRetry, NotPerformed } from "../../services/index.ts";
+import { listPausedGroups, resumeGroup, skipHead } from "../../services/operations/groups.ts";
+import { setPaused } from "../../services/operations/pause.ts";
+import { bodyOf } from "../support/harness.ts";
+import { jsonAnswer } from "../support/proxies.ts";
+import { until } from "../support/until.ts";
+import { DRIVERS, gate, ids, start, stepped, write } from "./fixture.ts";
+import { failingHeadScenario, packingProxy } from "./order-scenario.ts";
+
+const AUTHOR = { actor: "test", reason: "because" };
+const step = (id, group) => bodyOf(stepped, { id, group });
+const parkedFollowers = async (system) =>
+  (await system.rows("select from onceward.parked where waits_for = 'turn'")).length;
+
+describe.concurrent.for(DRIVERS)("G5, through the %s: order survives failure", (driver) => {
+  test.for([true, false])(
+    "F-22 fails into the DLQ, and nothing of its group overtakes it (our own events: %s)",
+    (isOurs, t) => failingHeadScenario(t, { driver, isOurs }),
+  );
+
+  test("an event waits for an earlier one that no worker has ever seen", async (t) => {
+    const system = await start(t, { ordered: true }, { driver });
+    for (const id of ["first", "second"]) await system.publish(stepped, { id, group: "g" });
+    const [first, second] = await system.rows(
+      "update onceward.outbox set published_at = now() returning body",
+    );
+    await system.consume();
+    await system.send("orders", second.body, "g");
+    await until("it is parked", () => parkedFollowers(system));
+    await system.send("orders", first.body, "g");
+    await system.jobIs("orders", "second", "done");
+    t.expect(await system.effects()).toEqual(["first", "second"]);
+  });
+
+  test.for([
+    ["invalid", {}, bodyOf(stepped, { id: 1 })],
+    ["held", { perform: ({ id }) => id !== "head" || Promise.reject(new Error("lost")) }, step("head", "g")],
+  ])("a head that is %s pauses its group until it is skipped", async ([state, consumer, head], t) => {
+    const system = await start(t, { ordered: true, ...consumer }, { driver });
+    await Promise.all([system.consume(), system.supervisor()]);
+    await system.send("orders", [head, step("b", "g"), step("c", "g")], "g");
+    await until("the followers are parked", async () => (await parkedFollowers(system)) === 2);
+    await until(
+      "the head has stopped",
+      async () => (await system.rows("select from onceward.jobs where state = $1", [state])).length,
+    );
+    t.expect([(await listPausedGroups(system, undefined, 10)).length, await system.effects()]).toEqual([
+      1,
+      [],
+    ]);
+    await skipHead(system, { consumer: "orders", group: "g", acceptUnrecorded: true }, AUTHOR);
+    await system.jobIs("orders", "c", "done");
+    t.expect(await system.effects()).toEqual(["b", "c"]);
+  });
+});
+
+describe.concurrent("G5", () => {
+  test("groups run in parallel, and members that wait their turn are heartbeated", async (t) => {
+    const mayFinish = gate();
+    const running = [];
+    const handle = (data, context) => running.push(data.id) && mayFinish.then(() => write(data, context));
+    const system = await start(t, { ordered: true, handle, visibilitySeconds: 2 });
+    const sqs = await packingProxy(system);
+    for (const id of ["a1", "a2", "a3", "b1"]) await sqs.send(step(id, id[0]), id[0]);
+    await system.consume({ aws: sqs.aws });
+    const beats = () => sqs.callsTo("ChangeMessageVisibilityBatch").flatMap(({ input }) => input.Entries);
+    await until("two visibility periods have passed", () => beats().length >= 4 * 6);
+    t.expect([running.sort(), new Set(beats().map(({ ReceiptHandle }) => ReceiptHandle)).size]).toEqual([
+      ["a1", "b1"],
+      4,
+    ]);
+    mayFinish.open();
+    await system.drained("orders");
+    t.expect((await system.effects()).filter((id) => id !== "b1")).toEqual(["a1", "a2", "a3"]);
+  });
+
+  test("a group stops when SQS has taken its messages back", async (t) => {
+    const lost = gate();
+    const running = [];
+    const system = await start(t, {
+      ordered: true,
+      handle: ({ id }) => running.push(id) && lost,
+      visibilitySeconds: 1,
+    });
+    const sqs = await packingProxy(system);
+    for (const id of ["a1", "a2"]) await sqs.send(step(id, "a"), "a");
+    const unpack = sqs.intercept;
+    sqs.intercept = (call) => {
+      if (call.action === "ReceiveMessage")
+        return sqs.callsTo(call.action).length > 1 ? { status: 500, body: "" } : unpack(call);
+      return jsonAnswer({
+        Failed: call.input.Entries.map(({ Id }) => ({
+          Id,
+          Code: "ReceiptHandleIsInvalid",
+          SenderFault: true,
+        })),
+      });
+    };
+    await system.consume({ aws: sqs.aws });
+    await until("the heartbeat is refused", () =>
+      system.logs.some(({ msg }) => /ReceiptHandleIsInvalid/.test(msg)),
+    );
+    lost.open();
+    await until("a2 is given back", () =>
+      sqs.calls.some(({ input }) => input.Entries?.[0].VisibilityTimeout === 0),
+    );
+    t.expect(running).toEqual(["a1"]);
+  });
+
+  test("a paused group's deep backlog leaves the queue, costs others nothing, and resumes in order", async (t) => {
+    let isMended = false;
+    const handle = (data, context) =>
+      data.id === "o0" && !isMended ? Promise.reject(new NeverRetry("no")) : write(data, context);
+    const system = await start(t, { ordered: true, handle });
+    for (const id of ids(60)) await system.publish(stepped, { id, group: "deep" });
+    await Promise.all([system.consume(), system.supervisor()]);
+    await until("the backlog is parked", async () => (await parkedFollowers(system)) === 59);
+    await system.drained("orders");
+    t.expect(await system.rows("select from onceward.parked where due_at is not null")).toEqual([]);
+    await until(
+      "the head is collected",
+      async () => (await system.rows("select from onceward.dead_letters")).length,
+    );
+    isMended = true;
+    await resumeGroup(system, { consumer: "orders", group: "deep" }, AUTHOR);
+    await system.publish(stepped, { id: "newer", group: "deep" });
+    await system.jobIs("orders", "newer", "done");
+    t.expect(await system.effects()).toEqual([...ids(60), "newer"]);
+  });
+});
+
+const plans = fc.array(
+  fc.record({
+    group: fc.constantFrom("a", "b", "c", "d"),
+    faults: fc.array(fc.constantFrom("refused", "hopeless", "lost before", "lost after", "record fails"), {
+      maxLength: 3,
+    }),
+    copies: fc.nat(2),
+    next: fc.constantFrom("nothing", "nothing", "crash", "pause"),
+  }),
+  { minLength: 12, maxLength: 16 },
+);
+
+describe.concurrent("random duplicates, failures, crashes, pauses and resumes", () => {
+  test.for([1, 2, 3, 4])("keep order and one effect, seed %i", async (seed, t) => {
+    const [plan] = await fc.sample(plans, { seed, numRuns: 1 });
+    const charges = [];
+    const faults = plan.map((event) => [...event.faults]);
+    const perform = ({ id }) => {
+      const fault = faults[id][0] === "record fails" ? undefined : faults[id].shift();
+      if (fault === "refused") throw new NotPerformed(fault);
+      if (fault === "hopeless") throw new NeverRetry(fault);
+      if (fault !== "lost before") charges.push(id);
+      if (fault) throw new Error(fault);
+    };
+    const record = (data, _, context) =>
+      faults[data.id].shift() === "record fails" ? Promise.reject("no") : write(data, context);
+    const reconcile = ({ id }) =>
+      charges.includes(id) ? { outcome: "happened", result: null } : { outcome: "not_happened" };
+    const system = await start(t, {
+      ordered: true,
+      perform,
+      record,
+      reconcile,
+      attempts: 2,
+      timeoutSeconds: 2,
+      visibilitySeconds: 2,
+      drainSeconds: 0,
+    });
+    await system.supervisor();
+    const sqs = await packingProxy(system);
+    // A worker whose connections are cut for good has crashed, as far as anyone else can tell.
+    async function launch() {
+      const postgres = await system.postgresProxy();
+      const worker = await system.consume({ pool: postgres.pool, aws: sqs.aws });
+      return () => {
+        postgres.goDown();
+        void worker.stop();
+      };
+    }
+    let crash = await launch();
+    await launch();
+
+    for (const [at, { group, copies, next }] of plan.entries()) {
+      const eventId = await system.publish(stepped, { id: String(at), group });
+      const [{ body }] = await system.rows("select body from onceward.outbox where event_id = $1", [eventId]);
+      for (let copy = 0; copy < copies; copy += 1) await sqs.send(body, group);
+      if (next === "crash") {
+        crash();
+        crash = await launch();
+      }
+      await setPaused(system, "orders", next === "pause", AUTHOR);
+    }
+    await setPaused(system, "orders", false, AUTHOR);
+    await until(
+      "every event has its result",
+      async () => {
+        for (const { group } of await listPausedGroups(system, undefined, 10))
+          await resumeGroup(system, { consumer: "orders", group }, AUTHOR);
+        return (await system.rows("select from onceward.open_events")).length === 0;
+      },
+      90_000,
+    );
+
+    const byGroup = (list) => Object.groupBy(list, (id) => plan[id].group);
+    const published = byGroup(plan.map((_, at) => String(at)));
+    t.expect([byGroup(charges), byGroup(await system.effects())]).toEqual([published, published]);
+  });
+});

@@ -1,0 +1,25 @@
+import { trace } from "@opentelemetry/api";
+import { InMemorySpanExporter, NodeTracerProvider, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-node";
+import { test } from "vitest";
+import { placed, start } from "./fixture.ts";
+
+const exporter = new InMemorySpanExporter();
+new NodeTracerProvider({ spanProcessors: [new SimpleSpanProcessor(exporter)] }).register();
+
+test("a trace continues from the publisher to the handler", async (t) => {
+  let inHandler;
+  const system = await start(t, { handle: () => (inHandler = trace.getActiveSpan()?.spanContext()) });
+  await Promise.all([system.consume(), system.supervisor()]);
+  const request = await trace.getTracer("test").startActiveSpan("request", async (span) => {
+    await system.publish(placed, { id: "a" });
+    return span.spanContext();
+  });
+  await system.jobIs("orders", "a", "done");
+  const [span] = exporter.getFinishedSpans();
+  t.expect([span.name, span.parentSpanContext?.spanId, span.spanContext()]).toEqual([
+    "handle orders",
+    request.spanId,
+    inHandler,
+  ]);
+  t.expect(inHandler.traceId).toBe(request.traceId);
+});
