@@ -71,10 +71,8 @@ const MAX_CAUSE_LENGTH = 160;
 
 /** A reason less its addresses, IDs and long numbers, so that failures of one kind group together. */
 export function causeOf(reason: string): string {
-  const words = (reason.split("\n")[0] ?? "").split(" ").map((word) => {
-    if (word.includes("@")) return "<address>";
-    const isId = /\d/.test(word) && word.replace(/\W+$/, "").length > 3;
-    return isId ? "<id>" : word;
-  });
-  return storable(words.join(" "), MAX_CAUSE_LENGTH);
+  const general = (reason.split("\n")[0] ?? "")
+    .replace(/[^\s<>"'(]+@[\w.-]*\w/g, "<address>")
+    .replace(/[\w-]{4,}/g, (word) => (/\d/.test(word) ? "<id>" : word));
+  return storable(general, MAX_CAUSE_LENGTH);
 }

@@ -32,7 +32,7 @@ const partOf = (file: string) => file.replace(/^services\//, "").split(/[/.]/)[0
 test("imports point one way", () => {
   const edges = globSync("{services,db,stacks}/**/*.ts", { cwd: ROOT, exclude: ["**/node_modules"] }).flatMap(
     (file) =>
-      [...readFileSync(join(ROOT, file), "utf8").matchAll(/(?:from |import ?\(?)"(\.[^"]+)"/g)].map(
+      [...readFileSync(join(ROOT, file), "utf8").matchAll(/(?:from |import ?\(?)"(\.[^"]+\.ts)"/g)].map(
         ([, path]) => ({
           file,
           imported: join(dirname(file), path),

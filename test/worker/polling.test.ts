@@ -179,8 +179,9 @@ describe.concurrent("G10: polling never stops silently", () => {
     gates.first.open();
     await until("it has let go", () => asked.length === 2);
     grants = false;
-    await system.send("orders", [order("second"), order("third")]);
+    await system.send("orders", order("second"));
     await until("it was refused", () => asked.length === 3);
+    await system.send("orders", order("third"));
     gates.second.open();
     await until("only the third is left", async () => (await system.queued("orders")) <= 1);
     await worker.stop();
