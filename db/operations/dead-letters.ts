@@ -74,18 +74,18 @@ export interface LetterRow
   readonly reason: string | null;
 }
 
-/** Oldest first. */
+/** Oldest first. One whose corrected body gave it a new key has no job for a moment. */
 export function selectLetters(db: Database, query: LetterQuery, limit: number): Promise<LetterRow[]> {
   const { id, consumer, key, jobId, groupId, messageId, source, cause, receiveCount } = deadLetters;
   const { enqueuedAt, deadAt, redrivenAt, redrives, resolvedAt, resolution } = deadLetters;
   return db
     .select({
       ...{ id, consumer, key, jobId, groupId, messageId, source, cause, meaning, blocksGroup },
-      ...{ attempts: jobs.attempts, reason: jobs.reason, receiveCount },
+      ...{ attempts: sql<number>`coalesce(${jobs.attempts}, 0)`, reason: jobs.reason, receiveCount },
       ...{ enqueuedAt, deadAt, redrivenAt, redrives, resolvedAt, resolution },
     })
     .from(deadLetters)
-    .innerJoin(jobs, eq(jobs.id, deadLetters.jobId))
+    .leftJoin(jobs, eq(jobs.id, deadLetters.jobId))
     .where(matching(query))
     .orderBy(deadLetters.id)
     .limit(limit);
@@ -121,7 +121,7 @@ export async function countLetters(db: Database, query: LetterQuery): Promise<Le
     })
     .from(deadLetters)
     // Naming only unresolved jobs lets PostgreSQL use their index instead of reading every finished one.
-    .innerJoin(jobs, and(eq(jobs.id, deadLetters.jobId), isNull(jobs.resolvedAt)))
+    .leftJoin(jobs, and(eq(jobs.id, deadLetters.jobId), isNull(jobs.resolvedAt)))
     .where(matching(query))
     .groupBy(sql`1, 2, 3, 4`)
     .orderBy(sql`5 desc, 6`);

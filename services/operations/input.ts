@@ -44,6 +44,8 @@ export function parseJson(text: string, what: string): unknown {
   try {
     return JSON.parse(text, keepDigits);
   } catch (error) {
-    throw new Refusal(`${what} is not valid JSON: ${(error as Error).message}.`);
+    // The parser counts lines from the start of this text, which may be the middle of a file.
+    const problem = (error as Error).message.replace(/ \(line \d+ column \d+\)$/, "").replace(/\s+/g, " ");
+    throw new Refusal(`${what} is not valid JSON: ${problem}.`);
   }
 }
