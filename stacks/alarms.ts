@@ -1,3 +1,4 @@
+import type { Settings } from "../services/app/settings.ts";
 import { type ConsumerPlan, deadLetterQueuesOf } from "../services/app/topology.ts";
 import { type Context, consumerId, literal } from "./context.ts";
 import type { LoadBalancer } from "./load-balancer.ts";
@@ -53,11 +54,16 @@ function deadLetters(context: Context, plan: ConsumerPlan): Alert {
   };
 }
 
+/** How long a job that fails every attempt waits in all, jitter aside. */
+export function secondsInBackoff({ attempts, retryWaitSeconds: waits }: Settings): number {
+  const each = Array.from({ length: attempts - 1 }, (_, index) => waits[index] ?? waits.at(-1) ?? 0);
+  return each.reduce((sum, wait) => sum + wait, 0);
+}
+
 /** Old enough that neither scaling nor a full run of retries explains it. */
 function worryingAge({ settings }: ConsumerPlan): number {
-  const { attempts, retryWaitSeconds: waits, timeoutSeconds, maxAgeSeconds } = settings;
-  const retries = Array.from({ length: attempts - 1 }, (_, index) => waits[index] ?? waits.at(-1) ?? 0);
-  const schedule = retries.reduce((sum, wait) => sum + wait, attempts * timeoutSeconds);
+  const { attempts, timeoutSeconds, maxAgeSeconds } = settings;
+  const schedule = secondsInBackoff(settings) + attempts * timeoutSeconds;
   return Math.ceil(Math.max(10 * maxAgeSeconds, 2 * schedule));
 }
 

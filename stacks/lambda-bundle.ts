@@ -1,8 +1,24 @@
-import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join, resolve } from "node:path";
-import { App, AssetType, TerraformAsset } from "cdktf";
+import { App, TerraformAsset } from "cdktf";
+import { codeOf, DefinitionError } from "../services/app/errors.ts";
 import type { Context } from "./context.ts";
+
+/** A fixed time keeps the hash still. Lambda's own user must be able to read the file: Unix, 0644. */
+const ZIP_ENTRY = { mtime: "2000-01-01T00:00", os: 3, attrs: 0o644 << 16 };
+
+/** Only an app that uses Lambda needs to install these. */
+function load(name: string): ReturnType<NodeJS.Require> {
+  try {
+    return createRequire(import.meta.url)(name);
+  } catch (error) {
+    if (codeOf(error) !== "MODULE_NOT_FOUND") throw error;
+    throw new DefinitionError("The Lambda bundle", [
+      `it needs ${name}. Run: npm install --save-dev esbuild fflate`,
+    ]);
+  }
+}
 
 /** The module that package.json names as the app. */
 export function appModuleOf(projectDirectory: string): string | undefined {
@@ -12,20 +28,17 @@ export function appModuleOf(projectDirectory: string): string | undefined {
 
 /** One zip for all of the app's functions. Its path holds a hash of its content. */
 export function bundleLambda({ scope, topology, options }: Context): string {
-  // Loaded only here, so that an app without Lambda need not install it.
-  const esbuild: typeof import("esbuild") = createRequire(import.meta.url)("esbuild");
-  const directory = resolve(App.of(scope).outdir, "lambda", topology.prefix);
-  rmSync(directory, { recursive: true, force: true });
-  mkdirSync(directory, { recursive: true });
+  const esbuild: typeof import("esbuild") = load("esbuild");
+  const { zipSync }: typeof import("fflate") = load("fflate");
   const entry = [
     `import app from ${JSON.stringify(appModuleOf(options.projectDirectory))};`,
     'import { lambdaHandlerFor } from "../services/bin/lambda";',
     "export const handler = lambdaHandlerFor(app);",
   ];
-  esbuild.buildSync({
+  const { outputFiles } = esbuild.buildSync({
     stdin: { contents: entry.join("\n"), resolveDir: import.meta.dirname },
     absWorkingDir: resolve(options.projectDirectory),
-    outfile: join(directory, "index.mjs"),
+    write: false,
     bundle: true,
     platform: "node",
     target: "node24",
@@ -39,5 +52,8 @@ export function bundleLambda({ scope, topology, options }: Context): string {
     },
     logLevel: "error",
   });
-  return new TerraformAsset(scope, "lambda_code", { path: directory, type: AssetType.ARCHIVE }).path;
+  const path = resolve(App.of(scope).outdir, `${topology.prefix}-lambda.zip`);
+  // cdktf's own archives go through a shell unquoted, and come out empty from a path with a space.
+  writeFileSync(path, zipSync({ "index.mjs": outputFiles[0]?.contents as Uint8Array }, ZIP_ENTRY));
+  return new TerraformAsset(scope, "lambda_code", { path }).path;
 }

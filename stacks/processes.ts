@@ -34,7 +34,9 @@ const CONSOLE_PORT = 3001;
 const SMALL = { cpu: 256, memoryMiB: 512, stopTimeoutSeconds: 60 };
 const MEDIUM = { ...SMALL, cpu: 512, memoryMiB: 1024 };
 
-const servesHealth: Access = { environment: { ONCEWARD_HEALTH_PORT: `${HEALTH_PORT}` } };
+const servesHealth: Access = {
+  environment: { ONCEWARD_HOST: "127.0.0.1", ONCEWARD_HEALTH_PORT: `${HEALTH_PORT}` },
+};
 
 const stageOf = ({ topology, accountId }: Context): Access => ({
   environment: { ONCEWARD_STAGE: topology.stage, ONCEWARD_ACCOUNT_ID: accountId, ONCEWARD_METRICS: "emf" },

@@ -6,7 +6,8 @@ import { OncewardStack } from "./stack.ts";
 
 /** All of a `main.ts`: writes the app's stack to cdktf.out. Environment variables supply missing options. */
 export function synthesize(app: AppDefinition, options: StackOptions = {}): void {
-  const root = new App();
+  // Write-only arguments need 1.11. CDKTF ignores this, and its fork cdktn refuses them without it.
+  const root = new App({ context: { targetVersions: { terraform: ">=1.11.0" } } });
   try {
     const stack = new OncewardStack(root, app, { ...optionsFromEnvironment(process.env), ...options });
     root.synth();

@@ -41,8 +41,10 @@ const options = command.opts();
 async function ownScenario(): Promise<Scenario> {
   const { consumer, stage, rate, jobSeconds, groups } = options;
   const { default: app } = await import(pathToFileURL(resolve(options.app)).href);
-  if (consumerNamed(planApp(app, stage), consumer).lambda)
-    command.error(`${consumer} runs on Lambda, which scales by itself.`);
+  const { lambda, queue } = consumerNamed(planApp(app, stage), consumer);
+  if (lambda) command.error(`${consumer} runs on Lambda, which scales by itself.`);
+  if (groups && !queue.fifo)
+    command.error(`${consumer} is not ordered, so it has no groups. Leave out --groups.`);
   return {
     name: `${consumer}: ${options.burst}× for ${options.burstMinutes} minutes`,
     app,

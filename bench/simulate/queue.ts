@@ -1,4 +1,5 @@
 import type { ConsumerPlan } from "../../services/app/topology.ts";
+import { secondsInBackoff } from "../../stacks/alarms.ts";
 import { type Assumptions, cpuRate, limitsOf, type Workload } from "./workload.ts";
 
 /** One second of a queue and its workers. */
@@ -112,12 +113,7 @@ export class Queue {
   #poisonAge(now: number): number {
     const { poisonEverySeconds } = this.#workload;
     if (!poisonEverySeconds || this.#workload.arrivals(now) === 0) return 0;
-    const { attempts, retryWaitSeconds: waits } = this.#plan.settings;
-    const lifetime = Array.from(
-      { length: attempts - 1 },
-      (_, index) => waits[index] ?? waits.at(-1) ?? 0,
-    ).reduce((a, b) => a + b, 0);
     const age = now % poisonEverySeconds;
-    return age <= lifetime ? age : 0;
+    return age <= secondsInBackoff(this.#plan.settings) ? age : 0;
   }
 }

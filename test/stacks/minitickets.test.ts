@@ -146,7 +146,7 @@ describe.each([
     for (const { name, network_configuration } of services.filter((service) => service !== api)) {
       const [security_group_id] = network_configuration.security_groups;
       expect(all("aws_vpc_security_group_ingress_rule", { security_group_id })).toEqual([]);
-      expect(container(name).env.ONCEWARD_HOST).toBeUndefined();
+      expect(container(name).env.ONCEWARD_HOST).toBe("127.0.0.1");
     }
   });
 

@@ -46,7 +46,7 @@ test.each([
   [onLambda({ maxConcurrency: 6, reservedConcurrency: 5 }), "(6) is above lambda.reservedConcurrency (5)"],
   [onLambda({ maxConcurrency: 100 }), "ship 100 × 5 × 2"],
   [onLambda({ timeoutSeconds: 30 }), "Give the function longer than the job"],
-])("refuses a consumer: %# %$", (settings, problem) => {
+])("refuses a consumer with %j", (settings, problem) => {
   expect(problemsOf(shop(settings))).toEqual([expect.stringContaining(problem)]);
 });
 

@@ -29,7 +29,7 @@ const COMPUTED: Record<string, (resource: Resource) => string> = {
 
 /** The stack as `cdktf synth` writes it, and its resources with their references followed. */
 export function synth(app: AppDefinition, options: StackOptions = {}, inspect = (_folder: string) => {}) {
-  const outdir = mkdtempSync(join(tmpdir(), "onceward-synth-"));
+  const outdir = mkdtempSync(join(tmpdir(), "onceward synth "));
   let json: Resource;
   try {
     const root = new App({ outdir });

@@ -1,5 +1,6 @@
-import { existsSync } from "node:fs";
+import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { unzipSync } from "fflate";
 import { expect, onTestFinished, test } from "vitest";
 import { createProject, ONCEWARD } from "../support/project.ts";
 import { ACCOUNT, arn, consumer, PREBUILT, REGION, shop, synth } from "./template.ts";
@@ -128,15 +129,16 @@ test("a consumer on Lambda gets a function and a mapping instead of a service", 
     maxConcurrency: 4,
     reservedConcurrency: 4,
   };
-  let zipped = false;
+  let zipped: string[] = [];
   const { one, all } = synth(
     shop({ runOn: "lambda", lambda }),
     { ...PREBUILT, projectDirectory: project.cwd },
     (folder) => {
-      zipped = existsSync(join(folder, "assets/lambda_code"));
+      const [zip] = globSync("assets/**/*.zip", { cwd: folder });
+      zipped = Object.keys(unzipSync(readFileSync(join(folder, zip))));
     },
   );
-  expect(zipped).toBe(true);
+  expect(zipped).toEqual(["index.mjs"]);
   expect(all("aws_ecs_service").map(({ name }) => name)).toEqual(["shop-dev-supervisor"]);
   expect(one("aws_sqs_queue", { name: "shop-dev-ship" }).visibility_timeout_seconds).toBe(215);
   const created = one("aws_lambda_function");
