@@ -1,0 +1,111 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { SQS } from "@aws-sdk/client-sqs";
+import pg from "pg";
+import { pino } from "pino";
+import { startWorker } from "../../services/index.ts";
+import { localAws } from "../../services/local/emulator.ts";
+import { PEERS, type Stop } from "./peers.ts";
+import { benchApp, POOL_SIZE, STAGE } from "./work.ts";
+
+// One contender's process. It stays up between rounds, so that each round meets warm code.
+
+export interface Run {
+  /** A peer's name, or none for Onceward. */
+  readonly peer?: string;
+  /** Whose queue to read. */
+  readonly consumer: string;
+  readonly queueUrl: string;
+  readonly count: number;
+  /** Workload B. */
+  readonly isDistant: boolean;
+  readonly endpoint: string;
+  readonly databaseUrl: string;
+}
+
+export interface Measurement {
+  readonly perSecond: number;
+  readonly cpuMicrosPerMessage: number;
+  readonly sqsCallsPerMessage: number;
+  /** Resident memory after each tenth of the run. */
+  readonly memoryMb: number[];
+  readonly peakMemoryMb: number;
+}
+
+const [SQS_DELAY_MS, DATABASE_DELAY_MS] = [10, 1];
+
+class DistantClient extends pg.Client {
+  override query(...args: unknown[]): never {
+    return sleep(DATABASE_DELAY_MS).then(() => Reflect.apply(super.query, this, args)) as never;
+  }
+}
+
+async function measure(run: Run): Promise<Measurement> {
+  let [written, sqsCalls] = [0, 0];
+  const tenths: { at: number; cpu: number; written: number; sqsCalls: number; rss: number }[] = [];
+  const allWritten = Promise.withResolvers<void>();
+  function count(more: number): void {
+    written += more;
+    while (tenths.length < 10 && written >= (run.count * (tenths.length + 1)) / 10) {
+      const { user, system } = process.cpuUsage();
+      tenths.push({
+        at: performance.now(),
+        cpu: user + system,
+        written,
+        sqsCalls,
+        rss: process.memoryUsage.rss(),
+      });
+    }
+    if (written >= run.count) allWritten.resolve();
+  }
+
+  const aws = localAws(run.endpoint);
+  const sqs = new SQS({
+    ...aws,
+    useQueueUrlAsEndpoint: false,
+    requestHandler: { httpAgent: { maxSockets: 512 } },
+  });
+  sqs.middlewareStack.add((next) => async (args) => {
+    sqsCalls += 1;
+    if (run.isDistant) await sleep(SQS_DELAY_MS);
+    return next(args);
+  });
+  const pool = new pg.Pool({
+    connectionString: run.databaseUrl,
+    max: POOL_SIZE,
+    Client: run.isDistant ? DistantClient : pg.Client,
+  });
+  for (const client of await Promise.all(Array.from({ length: POOL_SIZE }, () => pool.connect())))
+    client.release();
+
+  const peer = run.peer && PEERS[run.peer];
+  const options = {
+    app: benchApp(count),
+    consumer: run.consumer,
+    stage: STAGE,
+    pool,
+    aws: { ...aws, sqs },
+    log: pino({ level: "warn" }),
+  };
+  const stop: Stop = peer
+    ? peer({ sqs, pool, queueUrl: run.queueUrl, calls: run.consumer === "perform", written: count })
+    : (await startWorker(options)).stop;
+  await allWritten.promise;
+  // The last poll of each contender takes a second to end, and the last deletes land meanwhile.
+  await Promise.all([stop(), sleep(1100)]);
+  await pool.end();
+
+  // The first and last tenth are left out: one is the ramp up, the other waits for the last slow calls.
+  const [from, to] = [tenths[0], tenths[8]];
+  if (!from || !to) throw new Error("The run ended early.");
+  const messages = to.written - from.written;
+  return {
+    perSecond: (1000 * messages) / (to.at - from.at),
+    cpuMicrosPerMessage: (to.cpu - from.cpu) / messages,
+    sqsCallsPerMessage: (to.sqsCalls - from.sqsCalls) / messages,
+    memoryMb: tenths.map(({ rss }) => rss / 1e6),
+    peakMemoryMb: (process.resourceUsage().maxRSS * 1024) / 1e6,
+  };
+}
+
+process.on("message", async (run: Run) => process.send?.(await measure(run)));
+process.on("disconnect", () => process.exit());

@@ -1,0 +1,56 @@
+import { availableParallelism, cpus } from "node:os";
+import { Command, Option } from "commander";
+import { inDatabase, largeTable, orderedGroups, outsideCalls } from "./contests.ts";
+import { markdownTable, type Section } from "./report.ts";
+import { Rig } from "./rig.ts";
+import { idleLatency, memory, relayRate } from "./solos.ts";
+
+const PARTS: Record<string, (rig: Rig, rounds: number) => Promise<Section>> = {
+  a: (rig, rounds) => inDatabase(rig, rounds, "A"),
+  b: (rig, rounds) => inDatabase(rig, rounds, "B"),
+  c: outsideCalls,
+  fifo: orderedGroups,
+  relay: relayRate,
+  latency: idleLatency,
+  memory,
+  table: largeTable,
+};
+
+const command = new Command("npm run bench --")
+  .description(
+    "Measures Onceward beside sqs-consumer and squiss-ts, on loopback. All parts take about half an hour.",
+  )
+  .addOption(new Option("--only <parts...>", "run only these").choices(Object.keys(PARTS)))
+  .option("--rounds <count>", "measured rounds of each contest", "5")
+  .option("--json", "print JSON")
+  .option("--check", "exit with 1 if a target is missed")
+  .parse();
+const {
+  only = Object.keys(PARTS),
+  rounds,
+  json,
+  check,
+} = command.opts<{ only?: string[]; rounds: string; json?: true; check?: true }>();
+if (!/^[1-9]\d*$/.test(rounds)) command.error(`--rounds is "${rounds}". Give a whole number from 1.`);
+
+const sections: Section[] = [];
+for (const [name, measure] of Object.entries(PARTS)) {
+  if (!only.includes(name)) continue;
+  const rig = await Rig.start();
+  const section = await measure(rig, Number(rounds)).finally(() => rig.close());
+  sections.push(section);
+  if (!json) console.log(`\n${section.title}\n\n${markdownTable(section.rows)}\n`);
+}
+
+const machine = `${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.versions.node}`;
+const targets = sections.flatMap((section) => section.targets);
+const verdicts = targets.map(({ name, wanted, measured, met }) => ({
+  Target: name,
+  Wanted: wanted,
+  Measured: measured,
+  Met: met ? "yes" : "no",
+}));
+console.log(
+  json ? JSON.stringify({ machine, sections }, null, 2) : `${machine}\n\n${markdownTable(verdicts)}`,
+);
+if (check && targets.some(({ met }) => !met)) process.exitCode = 1;

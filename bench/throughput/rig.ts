@@ -1,0 +1,161 @@
+import { type ChildProcess, fork } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { PurgeQueueCommand, SendMessageBatchCommand } from "@aws-sdk/client-sqs";
+import pLimit from "p-limit";
+import pg from "pg";
+import { consumerNamed, planApp } from "../../services/app/topology.ts";
+import { type Aws, connectAws } from "../../services/aws/aws.ts";
+import { queueDepth } from "../../services/aws/queue-depth.ts";
+import { migrate } from "../../services/index.ts";
+import { localAws } from "../../services/local/emulator.ts";
+import { type LocalPostgres, startPostgres } from "../../services/local/postgres.ts";
+import { provision } from "../../services/local/provision.ts";
+import { cloudEventOf } from "../../services/publish/publish.ts";
+import { chunks } from "../../services/runtime/batched.ts";
+import type { Measurement, Run } from "./contender.ts";
+import { BARE } from "./peers.ts";
+import { benchApp, placed, STAGE, stepped, TABLES } from "./work.ts";
+
+export type Entry = Pick<Run, "peer" | "consumer"> & {
+  readonly isDistant?: boolean;
+  readonly groups?: number;
+};
+
+export const app = benchApp();
+export const topology = planApp(app, STAGE);
+
+/** A longer run is fed as it goes, which costs its rate but keeps the emulator small. */
+const MOST_QUEUED = 50_000;
+
+function answerOf<Answer>(child: ChildProcess): Promise<Answer> {
+  return new Promise((resolve, reject) => {
+    const died = (): void => reject(new Error("A benchmark process died."));
+    child
+      .once("exit", died)
+      .once("message", (answer) => child.off("exit", died) && resolve(answer as Answer));
+  });
+}
+
+/** A durable PostgreSQL, the emulator, and a process for each contender. */
+export class Rig {
+  readonly endpoint: string;
+  readonly aws: Aws;
+  readonly #directory: string;
+  readonly #postgres: LocalPostgres;
+  readonly #processes: Map<string, ChildProcess>;
+  readonly #pools: pg.Pool[] = [];
+
+  private constructor(directory: string, postgres: LocalPostgres, emulator: ChildProcess, endpoint: string) {
+    this.#directory = directory;
+    this.#postgres = postgres;
+    this.#processes = new Map([["emulator", emulator]]);
+    this.endpoint = endpoint;
+    this.aws = connectAws(localAws(endpoint));
+  }
+
+  static async start(): Promise<Rig> {
+    const directory = await mkdtemp(join(tmpdir(), "onceward-bench-"));
+    const emulator = fork(join(import.meta.dirname, "emulator.ts"), { execArgv: [] });
+    const [endpoint, postgres] = await Promise.all([
+      answerOf<string>(emulator),
+      startPostgres({ directory }),
+    ]);
+    const rig = new Rig(directory, postgres, emulator, endpoint);
+    await provision(topology, rig.aws);
+    return rig;
+  }
+
+  async newDatabase(): Promise<pg.Pool> {
+    const name = `bench_${this.#pools.length}`;
+    const admin = new pg.Pool({ connectionString: this.#postgres.url });
+    await admin.query(`create database ${name}`).finally(() => admin.end());
+    const pool = new pg.Pool({
+      connectionString: Object.assign(new URL(this.#postgres.url), { pathname: name }).href,
+    });
+    this.#pools.push(pool);
+    await migrate(app, pool);
+    await pool.query(TABLES);
+    return pool;
+  }
+
+  /** Queues `count` messages, has the contender work them off, and checks that each has its one row. */
+  async run(
+    pool: pg.Pool,
+    entry: Entry,
+    count: number,
+    processName = entry.peer ?? entry.consumer,
+  ): Promise<Measurement> {
+    const { queue } = consumerNamed(topology, entry.consumer);
+    const queueUrl = this.aws.queueUrl(queue);
+    await this.aws.sqs.send(new PurgeQueueCommand({ QueueUrl: queueUrl }));
+    await pool.query("truncate receipts, peer_keys, onceward.open_events");
+    await this.#feed(pool, entry, 0, Math.min(count, MOST_QUEUED));
+    const child = this.#processes.get(processName) ?? fork(join(import.meta.dirname, "contender.ts"));
+    this.#processes.set(processName, child);
+    const databaseUrl = pool.options.connectionString as string;
+    child.send({
+      isDistant: false,
+      ...entry,
+      count,
+      queueUrl,
+      endpoint: this.endpoint,
+      databaseUrl,
+    } satisfies Run);
+    const measuring = answerOf<Measurement>(child);
+    for (let fed = MOST_QUEUED; fed < count; fed += MOST_QUEUED / 10) {
+      while ((await queueDepth(this.aws, queue)).backlog > MOST_QUEUED / 5) await sleep(200);
+      await this.#feed(pool, entry, fed, Math.min(MOST_QUEUED / 10, count - fed));
+    }
+    const measurement = await measuring;
+    const [{ rows }] = (await pool.query("select count(*)::int as rows from receipts")).rows;
+    if (entry.peer !== BARE && rows !== count)
+      throw new Error(`${processName} wrote ${rows} rows for ${count} messages.`);
+    return measurement;
+  }
+
+  async close(): Promise<void> {
+    this.aws.close();
+    const children = [...this.#processes.values()].filter(({ connected }) => connected);
+    const exits = children.map((child) => once(child, "exit"));
+    for (const child of children) child.disconnect();
+    await Promise.all(exits);
+    await Promise.all(this.#pools.map((pool) => pool.end()));
+    await this.#postgres.stop();
+    await rm(this.#directory, { recursive: true });
+  }
+
+  /** Leaves what `publish` and the relay would have left: the messages and, for Onceward, the open events. */
+  async #feed(pool: pg.Pool, { consumer, peer, groups }: Entry, from: number, count: number): Promise<void> {
+    const events = Array.from({ length: count }, (_, at) => {
+      const [eventId, serial] = [randomUUID(), from + at];
+      const data = { id: randomUUID(), serial, group: `g${serial % (groups ?? 1)}` };
+      return {
+        eventId,
+        serial,
+        group: groups && data.group,
+        body: cloudEventOf(app, groups ? stepped : placed, eventId, data),
+      };
+    });
+    if (!peer) {
+      await pool.query(
+        `insert into onceward.open_events (consumer, event_id, group_id, position)
+         select $1, "eventId", "group", serial from json_to_recordset($2) as event("eventId" uuid, "group" text, serial int)`,
+        [consumer, JSON.stringify(events, ["eventId", "group", "serial"])],
+      );
+    }
+    const QueueUrl = this.aws.queueUrl(consumerNamed(topology, consumer).queue);
+    await pLimit(groups ? 1 : 8).map(chunks(events, 10), (some) => {
+      const Entries = some.map(({ eventId, group, body }, at) => ({
+        Id: String(at),
+        MessageBody: body,
+        ...(group && { MessageGroupId: group, MessageDeduplicationId: eventId }),
+      }));
+      return this.aws.sqs.send(new SendMessageBatchCommand({ QueueUrl, Entries }));
+    });
+  }
+}

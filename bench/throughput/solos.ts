@@ -1,0 +1,132 @@
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Pool } from "pg";
+import { type Logger, pino } from "pino";
+import { outboxLag } from "../../db/backlog.ts";
+import { inTransaction, withDatabase } from "../../db/connection.ts";
+import { type App, defineApp, type Service, startSupervisor, startWorker } from "../../services/index.ts";
+import { localAws } from "../../services/local/emulator.ts";
+import { percentile, type Section, shown, shownSpread, spreadOf } from "./report.ts";
+import { app, type Rig } from "./rig.ts";
+import { placed, STAGE, stepped } from "./work.ts";
+
+// What Onceward is measured on by itself.
+
+const supervise = (rig: Rig, pool: Pool, definition: App): Promise<Service> =>
+  startSupervisor({
+    app: definition,
+    stage: STAGE,
+    pool,
+    aws: localAws(rig.endpoint),
+    log: pino({ level: "warn" }),
+  });
+
+const [LATENCY_WARM_UP, LATENCY_SAMPLES, IDLE_MS] = [50, 500, 40];
+
+export async function idleLatency(rig: Rig): Promise<Section> {
+  const pool = await rig.newDatabase();
+  let committed = Promise.withResolvers<number>();
+  const log: Logger = pino(
+    {},
+    { write: (line) => void (JSON.parse(line).key === key && committed.resolve(performance.now())) },
+  );
+  let key = "";
+  const services = [
+    await supervise(rig, pool, app),
+    await startWorker({ app, consumer: "handle", stage: STAGE, pool, aws: localAws(rig.endpoint), log }),
+  ];
+  const samples: number[] = [];
+  for (let serial = 0; serial < LATENCY_WARM_UP + LATENCY_SAMPLES; serial += 1) {
+    await sleep(IDLE_MS);
+    [key, committed] = [randomUUID(), Promise.withResolvers()];
+    const start = performance.now();
+    await inTransaction(pool, (tx) => app.publish(tx as never, placed, { id: key, serial, group: "" }));
+    if (serial >= LATENCY_WARM_UP) samples.push((await committed.promise) - start);
+    else await committed.promise;
+  }
+  await Promise.all(services.map((service) => service.stop()));
+  const [p50, p99, max] = [0.5, 0.99, 1].map((share) => percentile(samples, share)) as [
+    number,
+    number,
+    number,
+  ];
+  return {
+    title: "From BEGIN of the publisher to COMMIT of the worker, when idle",
+    rows: [
+      { Samples: samples.length, "p50 ms": shown(p50, 1), "p99 ms": shown(p99, 1), "max ms": shown(max, 1) },
+    ],
+    targets: [
+      {
+        name: "Publish to commit when idle, p99",
+        wanted: "50 ms",
+        measured: `${shown(p99, 1)} ms`,
+        met: p99 <= 50,
+      },
+    ],
+  };
+}
+
+const MEMORY_MESSAGES = 1_000_000;
+
+export async function memory(rig: Rig): Promise<Section> {
+  const { memoryMb, peakMemoryMb } = await rig.run(
+    await rig.newDatabase(),
+    { consumer: "batch" },
+    MEMORY_MESSAGES,
+    "memory",
+  );
+  // The heap has reached its working size by the third tenth.
+  const growth = Math.max(...memoryMb.slice(7)) / Math.max(...memoryMb.slice(2, 5));
+  return {
+    title: `Resident memory over ${shown(MEMORY_MESSAGES)} messages, handleBatch`,
+    rows: [
+      { "MB after each tenth": memoryMb.map((mb) => shown(mb)).join(", "), "Peak MB": shown(peakMemoryMb) },
+    ],
+    targets: [
+      {
+        name: "Worker memory, peak",
+        wanted: "250 MB",
+        measured: `${shown(peakMemoryMb)} MB`,
+        met: peakMemoryMb <= 250,
+      },
+      {
+        name: "Worker memory, end to middle",
+        wanted: "flat (1.05×)",
+        measured: shown(growth, 2),
+        met: growth <= 1.05,
+      },
+    ],
+  };
+}
+
+export async function relayRate(rig: Rig, rounds: number): Promise<Section> {
+  const pool = await rig.newDatabase();
+  const publisher = defineApp({ name: app.name, consumers: [], events: [placed, stepped] });
+  const rows = [];
+  for (const [groups, count] of [
+    [0, 5000],
+    [1, 500],
+    [1000, 5000],
+  ] as const) {
+    const rates = [];
+    for (let round = 0; round < Math.min(rounds, 3); round += 1) {
+      const publishAll = async (tx: never): Promise<void> => {
+        for (let serial = 0; serial < count; serial += 1) {
+          await publisher.publish(tx, groups ? stepped : placed, {
+            id: randomUUID(),
+            serial,
+            group: `g${serial % groups}`,
+          });
+        }
+      };
+      await inTransaction(pool, (tx) => publishAll(tx as never), 120_000);
+      const start = performance.now();
+      const supervisor = await supervise(rig, pool, publisher);
+      while ((await withDatabase(pool, outboxLag)).unpublished > 0) await sleep(50);
+      rates.push((1000 * count) / (performance.now() - start));
+      await supervisor.stop();
+    }
+    rows.push({ Groups: groups || "none", "Events a second": shownSpread(spreadOf(rates)) });
+  }
+  return { title: "The outbox relay", rows, targets: [] };
+}
