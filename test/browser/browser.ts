@@ -47,5 +47,17 @@ export async function openBrowser(origin: string) {
     }
   }
 
-  return { page, problems, inspect, close: () => browser.close() };
+  return {
+    page,
+    problems,
+    inspect,
+    sees: (text: string | RegExp) => page.getByText(text).first().waitFor(),
+    follow: (name: string | RegExp) => page.getByRole("link", { name, exact: true }).first().click(),
+    async confirm(verb: string, reason: string) {
+      await page.getByLabel("Why").fill(reason);
+      await page.getByLabel("Your name").fill("on-call");
+      await page.getByRole("button", { name: verb }).click();
+    },
+    close: () => browser.close(),
+  };
 }

@@ -67,10 +67,16 @@ function lane({ name, queue, work, drain }: ConsumerStatus, plan: ConsumerPlan):
   const oldest = work?.oldestWithoutResultSeconds ?? null;
   const settled = work && settledWords(work.settled);
   const toggle = work?.paused ? "Resume" : "Pause";
-  return html`<article class="card lane" aria-label="${name}">
+  // Only `publish` knows what was sent, so nothing can be owed for another producer's events.
+  const isExternal = plan.definition.events.every((event) => event.external);
+  const owed = work && (oldest === null ? "none open" : `oldest ${duration(oldest)}`);
+  const results = isExternal
+    ? node("Results", "–", "", "sent from outside")
+    : node("Results", shown(work?.withoutResult), "still owed", owed);
+  return html`<article class="card lane ${isExternal && "external"}" aria-label="${name}">
     <div class="lane-head">
-      <h3>${name}</h3><span class="muted">${plan.definition.ordered && "ordered, "}from ${sources}</span>
-      ${work?.paused && badge("warn", "paused")} ${work?.breaker && badge("bad", "breaker open")}
+      <div><h2>${name}</h2><span class="muted">${plan.definition.ordered && "ordered, "}from ${sources}</span>
+        ${work?.paused && badge("warn", "paused")} ${work?.breaker && badge("bad", "breaker open")}</div>
       ${button(href(`/confirm/${toggle.toLowerCase()}`, { consumer: name }), toggle, "small")}
     </div>
     <div class="flow">
@@ -79,7 +85,7 @@ function lane({ name, queue, work, drain }: ConsumerStatus, plan: ConsumerPlan):
       <div class="pipe ${Boolean(work?.rates?.completedPerSecond) && "flowing"}"></div>
       ${node("Workers", shown(queue?.inFlight), "in flight", `${shown(work?.rates?.failedPerSecond)}/s fail`)}
       ${pipe(work?.rates?.completedPerSecond, "commit")}
-      ${node("Results", shown(work?.withoutResult), "still owed", work && (oldest === null ? "all committed" : `oldest ${duration(oldest)}`))}
+      ${results}
     </div>
     <div class="tallies">
       ${tally("/dead-letters", name, work?.deadLetters, "Dead letters")}

@@ -1,0 +1,129 @@
+// Times on-call's reads against a large database. Exits with 1 if a median is over a second.
+import { execFile } from "node:child_process";
+import { mkdtemp, rm } from "node:fs/promises";
+import { availableParallelism, loadavg, tmpdir } from "node:os";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import pg from "pg";
+import { pino } from "pino";
+import { migrate } from "../db/migrate.ts";
+import { jobIdOf } from "../services/app/identity.ts";
+import { LOCAL_STAGE, planApp } from "../services/app/topology.ts";
+import { connectAws } from "../services/aws/aws.ts";
+import { startConsole } from "../services/console/index.ts";
+import { localAws, localAwsEnvironment, startEmulator } from "../services/local/emulator.ts";
+import { startPostgres } from "../services/local/postgres.ts";
+import { provision } from "../services/local/provision.ts";
+import app from "../services/minitickets/app.ts";
+
+const FINISHED = 1_000_000;
+const DEAD = 100_000;
+const HELD = 1000;
+const ROUNDS = 7;
+const TARGET_MS = 1000;
+
+/** `jobIdOf`, for keys that JSON does not escape. */
+const JOB_ID = `left(encode(sha256(convert_to(format('["job","%s","%s"]', consumer, key), 'utf8')), 'hex'), 32)::uuid`;
+const KEYS = `(values ('tickets', 0), ('email', 1), ('payments', 2)) as c(consumer, place)`;
+
+/** A third of the dead letters, and every held job, pause a group. Each of those events is still open. */
+const SEED = [
+  `insert into onceward.jobs (id, consumer, key, state, created_at, resolved_at)
+   select ${JOB_ID}, consumer, key, 'done', at, at
+   from (select consumer, 'booking-' || n / 3 as key, now() - (${FINISHED} - n) * interval '1 second' as at
+         from generate_series(0, ${FINISHED - 1}) n join ${KEYS} on place = n % 3) finished`,
+  `insert into onceward.jobs (id, consumer, key, state, group_id, event_id, attempts, cause, reason, unknown_at)
+   select ${JOB_ID}, consumer, key, state, case when consumer = 'payments' then key end, gen_random_uuid(), 3,
+     cause, cause, case when state = 'held' then now() end
+   from (select case when n > ${DEAD} then 'payments' else consumer end as consumer, 'failed-' || n as key,
+           case when n > ${DEAD} then 'held' else 'exhausted' end as state, 'Refused with code ' || n % 20 as cause
+         from generate_series(1, ${DEAD + HELD}) n join ${KEYS} on place = n % 3) failed`,
+  `insert into onceward.dead_letters
+     (consumer, job_id, event_id, group_id, message_id, body, attributes, enqueued_at, key, source, receive_count, cause)
+   select consumer, id, event_id, group_id, id, repeat('x', 400), '{}', now(), key, 'queue', 10, cause
+   from onceward.jobs where state = 'exhausted'`,
+  `insert into onceward.parked (id, consumer, job_id, event_id, group_id, message_id, body, attributes, enqueued_at, waits_for)
+   select id, consumer, id, event_id, group_id, id, repeat('x', 400), '{}', now(), 'person'
+   from onceward.jobs where state = 'held'`,
+  `insert into onceward.outbox (event_id, type, topic, body, created_at, published_at)
+   select event_id, 'booking.confirmed', 'booking-events', repeat('x', 400), now() - interval '1 hour', now() - interval '1 hour'
+   from onceward.jobs where resolved_at is null`,
+  `insert into onceward.open_events (consumer, event_id, group_id, position, created_at)
+   select consumer, event_id, jobs.group_id, outbox.id, outbox.created_at from onceward.jobs join onceward.outbox using (event_id)`,
+  `insert into onceward.history (consumer, job_id, kind, reason)
+   select consumer, id, kind, reason from onceward.jobs, unnest('{failed,failed,failed,exhausted,dead_lettered}'::text[]) kind
+   where resolved_at is null`,
+  `insert into onceward.activity (consumer, bucket, completed, deleted, backlog, in_flight)
+   select consumer, date_bin('10 seconds', now(), 'epoch') - n * interval '10 seconds', 100, 100, n % 50, 5
+   from generate_series(0, 8640) n, ${KEYS}`,
+  "vacuum analyze",
+];
+
+async function measure(what: string, expected: string, read: () => Promise<string>): Promise<object> {
+  const times: number[] = [];
+  for (let round = 0; round < ROUNDS; round += 1) {
+    const start = performance.now();
+    const answer = await read();
+    times.push(Math.round(performance.now() - start));
+    if (!answer.includes(expected)) throw new Error(`${what} did not show "${expected}":\n${answer}`);
+  }
+  const median = times.sort((a, b) => a - b)[Math.floor(ROUNDS / 2)] as number;
+  if (median > TARGET_MS) process.exitCode = 1;
+  return { what, "median ms": median, "slowest ms": times.at(-1) };
+}
+
+const directory = await mkdtemp(join(tmpdir(), "onceward-bench-"));
+const [postgres, emulator] = await Promise.all([
+  startPostgres({ directory, durable: false }),
+  startEmulator(),
+]);
+const pool = new pg.Pool({ connectionString: postgres.url });
+const context = { topology: planApp(app, LOCAL_STAGE), pool, aws: connectAws(localAws(emulator.endpoint)) };
+const served = await startConsole({ context, host: "127.0.0.1", port: 0, log: pino() });
+const env = {
+  ...localAwsEnvironment(emulator.endpoint),
+  ONCEWARD_STAGE: LOCAL_STAGE,
+  DATABASE_URL: postgres.url,
+};
+
+const command = (line: string, expected: string): Promise<object> =>
+  measure(`onceward ${line}`, expected, async () => {
+    const args = ["services/bin/onceward.ts", ...line.split(" ")];
+    return (await promisify(execFile)(process.execPath, args, { env })).stdout;
+  });
+
+const page = (path: string, expected: string): Promise<object> =>
+  measure(path.slice(0, 40), expected, async () =>
+    (await fetch(`http://127.0.0.1:${served.port}${path}`)).text(),
+  );
+
+try {
+  await Promise.all([migrate(app, pool), provision(context.topology, context.aws)]);
+  console.error(`Writing ${FINISHED} finished jobs, ${DEAD} dead letters and ${HELD} held jobs.`);
+  for (const statement of SEED) await pool.query(statement);
+  console.table([
+    await command("audit", "No changes"),
+    await command("status", "33,334 dead letters"),
+    await command("job booking-1234", "email booking-1234: done"),
+    await command("dlq summary", "Refused with code 7"),
+    await page("/", "33,334 dead letters"),
+    await page("/dead-letters", "100,000 dead letters"),
+    await page("/dead-letters?meaning=invalid", "No dead letters"),
+    await page("/dead-letter?id=50000", "out of attempts"),
+    await page(`/job?key=${jobIdOf("email", "failed-1")}`, "out of attempts"),
+    await page("/unknown", "held for a person"),
+    await page("/groups", "Refused with code"),
+    await page("/audit", "No changes"),
+    await page("/confirm/redrive", "100,000 dead letters"),
+  ]);
+  console.log(
+    `${ROUNDS} rounds, ${availableParallelism()} cores, load ${loadavg()[0]?.toFixed(1)}, Node ${process.version}.`,
+  );
+  console.log("Commands include starting the process: `onceward audit` reads no row, so it shows that cost.");
+} finally {
+  await served.close();
+  context.aws.close();
+  await pool.end();
+  await Promise.all([postgres.stop(), emulator.close()]);
+  await rm(directory, { recursive: true });
+}
