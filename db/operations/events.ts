@@ -23,24 +23,24 @@ export function countOpenEvents(db: Database): Promise<OpenCount[]> {
 }
 
 /** Open events that SNS accepted before the given time, and that are in none of Onceward's tables. */
-export async function countUnaccounted(
+export function countUnaccounted(
   db: Database,
-  consumer: string,
+  consumers: readonly string[],
   publishedBefore: Date,
-): Promise<number> {
-  const [row] = await db
-    .select({ count: count() })
+): Promise<{ consumer: string; count: number }[]> {
+  return db
+    .select({ consumer: openEvents.consumer, count: count() })
     .from(openEvents)
     .where(
       and(
-        eq(openEvents.consumer, consumer),
+        inArray(openEvents.consumer, consumers),
         lt(openEvents.createdAt, publishedBefore),
         inNoTable,
         sql`not exists (select from ${outbox} recent where recent.event_id = ${openEvents}.event_id
           and (recent.published_at is null or recent.published_at >= ${publishedBefore}))`,
       ),
-    );
-  return row?.count ?? 0;
+    )
+    .groupBy(openEvents.consumer);
 }
 
 export async function lastOutboxId(db: Database): Promise<number> {

@@ -88,6 +88,9 @@ async function readQueues(aws: Aws, plan: ConsumerPlan): Promise<QueueStatus> {
   return { ...own, uncollected: dead.reduce((sum, dlq) => sum + dlq.backlog + dlq.inFlight, 0) };
 }
 
+const isEmpty = (queue?: QueueStatus | null): boolean =>
+  queue?.backlog === 0 && queue.inFlight === 0 && queue.uncollected === 0;
+
 type Stored = Pick<Status, "at" | "outbox" | "supervisorSeen"> & { work: WorkStatus[] };
 
 async function readStored(db: Database, topology: Topology, queues: (QueueStatus | null)[]): Promise<Stored> {
@@ -99,17 +102,16 @@ async function readStored(db: Database, topology: Topology, queues: (QueueStatus
   const settled = await settledSince(db, ago(at, SETTLED_WINDOW_SECONDS));
   const fleets = await fleetStates(db);
   const { unpublished, ageSeconds, reason } = await outboxLag(db);
-  const work: WorkStatus[] = [];
-  for (const [index, name] of names.entries()) {
+  const withEmptyQueues = names.filter((_, index) => isEmpty(queues[index]));
+  const missing = await countUnaccounted(db, withEmptyQueues, ago(at, MISSING_AFTER_SECONDS));
+  const work = names.map((name): WorkStatus => {
     const own = <Row extends { consumer: string }>(rows: Row[]): Row[] =>
       rows.filter((row) => row.consumer === name);
     const settledAs = (how: string): number => own(settled).find((row) => row.how === how)?.count ?? 0;
     const counts = trouble.get(name) ?? NO_TROUBLE;
     const [events] = own(open);
     const fleet = fleets.find((row) => row.name === name);
-    const queue = queues[index];
-    const empty = queue && queue.backlog + queue.inFlight + queue.uncollected === 0;
-    work.push({
+    return {
       rates: ratesOf(own(activity), at),
       deadLetters: counts.deadLetters,
       unknownOutcomes: counts.unknown,
@@ -118,7 +120,7 @@ async function readStored(db: Database, topology: Topology, queues: (QueueStatus
       waitingForNewerWorker: counts.newerVersion,
       withoutResult: events?.count ?? 0,
       oldestWithoutResultSeconds: events?.oldestAt ? secondsBetween(events.oldestAt, at) : null,
-      missing: events && empty ? await countUnaccounted(db, name, ago(at, MISSING_AFTER_SECONDS)) : 0,
+      missing: own(missing)[0]?.count ?? 0,
       settled: {
         happened: settledAs("happened"),
         notHappened: settledAs("not_happened"),
@@ -127,8 +129,8 @@ async function readStored(db: Database, topology: Topology, queues: (QueueStatus
       },
       paused: fleet?.pausedAt ? { since: fleet.pausedAt, reason: fleet.pausedReason } : null,
       breaker: fleet?.breakerOpen ? { reason: fleet.breakerReason } : null,
-    });
-  }
+    };
+  });
   return {
     at,
     work,

@@ -65,7 +65,11 @@ export const resolveAction: Action = {
   isFinal: true,
   async ask(context, fields) {
     const job = await jobWithId(context, fields.required("key"));
-    const choices = Object.entries(VERDICT_LABELS).map(
+    // Giving up the head of a group is a skip, which has its own confirmation.
+    const offered = Object.entries(VERDICT_LABELS).filter(
+      ([outcome]) => outcome !== "discarded" || !job.groupId,
+    );
+    const choices = offered.map(
       ([outcome, label]) => html`<label class="choice">
         <input type="radio" name="outcome" value="${outcome}" required ${fields.text("outcome") === outcome && "checked"}>
         <span>${label}<small>${VERDICT_WORDS[outcome as Verdict["outcome"]]}</small></span></label>`,

@@ -101,11 +101,10 @@ export async function deadLettersPage(context: Context, fields: Fields): Promise
   const filter = letterFilterOf(fields);
   const selection = fields.pick(...FILTER_FIELDS);
   const counts = await summarizeLetters(context, filter);
-  const found = await listLetters(
-    context,
-    { ...filter, after: fields.parsed("after", parseWhole) },
-    ROWS_A_PAGE + 1,
-  );
+  // The counts show where the matches start, which spares a search for rare ones.
+  const start = counts.reduce((first, row) => Math.min(first, row.firstId), Number.MAX_SAFE_INTEGER);
+  const after = fields.parsed("after", parseWhole) ?? start - 1;
+  const found = await listLetters(context, { ...filter, after }, ROWS_A_PAGE + 1);
   const letters = found.slice(0, ROWS_A_PAGE);
   const results =
     counts.length === 0

@@ -45,7 +45,7 @@ function storyCard(story: JobStory): Html {
     Key: key === null ? "no readable key" : html`<code>${foreign(key)}</code>`,
     Job: html`<code>${id}</code>`,
     Group: story.groupId,
-    "Attempts spent": story.attempts,
+    "Attempts spent": story.attempts > 0 && story.attempts,
     "Outside call": story.resultKept
       ? "happened, not yet recorded"
       : story.outcomeUnknown && "may or may not have happened",
