@@ -44,7 +44,8 @@ export function runOnce(
 ): ITerraformDependable {
   const task = createTask(context, cluster.image, process);
   const run = new DataResource(context.scope, process.id, {
-    triggersReplace: { task: task.arn },
+    // Its rights name the database, so a replaced one is prepared too.
+    triggersReplace: { task: task.arn, rights: JSON.stringify(process.access.statements) },
     dependsOn: [...task.needs, ...cluster.network.routes, ...group.rules],
   });
   const awsvpcConfiguration = {

@@ -30,11 +30,13 @@ export const denyWithoutTls = (action: string, arn: string): Statement => ({
   Condition: { Bool: { "aws:SecureTransport": "false" } },
 });
 
-/** Leaves out statements about no resources, which IAM would refuse. */
+/** Leaves out statements about no resources, which IAM would refuse. SNS wants each to have its own ID. */
 export const policyOf = (statements: readonly Statement[]): string =>
   JSON.stringify({
     Version: "2012-10-17",
-    Statement: statements.filter((statement) => statement.Resource?.length !== 0),
+    Statement: statements
+      .filter((statement) => statement.Resource?.length !== 0)
+      .map((statement, index) => ({ Sid: `S${index}`, ...statement })),
   });
 
 export function createRole(

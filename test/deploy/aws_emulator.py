@@ -1,0 +1,142 @@
+"""moto's server, taught what Terraform's AWS provider needs and moto lacks.
+
+Most additions only remember a setting and give it back. The exception is RunTask, which stands in
+for Fargate by running the task's command on this machine.
+"""
+
+import json
+import os
+import subprocess
+from collections import defaultdict
+from urllib.parse import unquote
+
+from moto.applicationautoscaling.responses import ApplicationAutoScalingResponse
+from moto.ecs.models import EC2ContainerServiceBackend
+from moto.ecs.responses import EC2ContainerServiceResponse
+from moto.server import main
+from moto.ses.models import ConfigurationSet
+from moto.sesv2.responses import SESV2Response
+from moto.sesv2.urls import url_paths
+from moto.sqs.models import Queue
+
+
+def extends(owner):
+    """Replaces the method of the same name. The new one gets the old one, or None, as its first argument."""
+
+    def install(method):
+        old = getattr(owner, method.__name__, None)
+        setattr(owner, method.__name__, lambda *args, **named: method(old, *args, **named))
+
+    return install
+
+
+Queue.BASE_ATTRIBUTES += ["RedriveAllowPolicy"]
+Queue.redrive_allow_policy = None
+
+
+@extends(Queue)
+def _set_attributes(old, queue, changes, *rest):
+    """A change to any other attribute would erase the policy."""
+    kept = {"Policy": queue.policy} if hasattr(queue, "_policy_json") else {}
+    old(queue, kept | changes, *rest)
+
+
+@extends(EC2ContainerServiceBackend)
+def _calculate_task_resource_requirements(*_):
+    """moto adds up each container's memory, but on Fargate only the task has a size."""
+    return {}
+
+
+@extends(EC2ContainerServiceResponse)
+def run_task(old, call):
+    reply = old(call)
+    for task in reply.result["tasks"]:
+        container = task.containers[0]
+        variables = {each["name"]: each["value"] for each in container.environment}
+        command = json.loads(os.environ["IMAGE_ENTRYPOINT"]) + container.command
+        container.exitCode = subprocess.run(command, env={**variables, **os.environ}).returncode
+        task.last_status = "STOPPED"
+    return reply
+
+
+@extends(EC2ContainerServiceResponse)
+def create_service(old, call):
+    reply = old(call)
+    service = reply.result["service"]
+    service.capacity_provider_strategy = call._get_param("capacityProviderStrategy")
+    service.deployment_configuration = call._get_param("deploymentConfiguration")
+    service.enable_execute_command = call._get_param("enableExecuteCommand")
+    service.health_check_grace_period_seconds = call._get_param("healthCheckGracePeriodSeconds")
+    # No task starts, but the provider waits until the service says that they have.
+    service.running_count, service.pending_count = service.desired_count, 0
+    return reply
+
+
+@extends(EC2ContainerServiceResponse)
+def list_service_deployments(_, call):
+    [service], _ = call.ecs_backend.describe_services(call._get_param("cluster"), [call._get_param("service")])
+    revision = service.deployments[0]["id"].removeprefix("ecs-svc/")
+    deployment = {
+        "serviceDeploymentArn": f"{service.arn.replace(':service/', ':service-deployment/')}/{revision}",
+        "targetServiceRevisionArn": f"{service.arn.replace(':service/', ':service-revision/')}/{revision}",
+    }
+    return json.dumps({"serviceDeployments": [deployment]})
+
+
+@extends(EC2ContainerServiceResponse)
+def describe_service_deployments(_, call):
+    arns = call._get_param("serviceDeploymentArns")
+    return json.dumps({"serviceDeployments": [{"serviceDeploymentArn": arn, "status": "SUCCESSFUL"} for arn in arns]})
+
+
+scaling_tags = defaultdict(dict)
+
+
+@extends(ApplicationAutoScalingResponse)
+def register_scalable_target(old, call):
+    reply = old(call)
+    scaling_tags[json.loads(reply)["ScalableTargetARN"]] |= call._get_param("Tags", {})
+    return reply
+
+
+@extends(ApplicationAutoScalingResponse)
+def list_tags_for_resource(_, call):
+    return json.dumps({"Tags": scaling_tags[call._get_param("ResourceARN")]})
+
+
+@extends(ConfigurationSet)
+def to_dict_v2(old, configuration_set):
+    """moto describes options that were never set as empty ones, which it then cannot update."""
+    return {name: value for name, value in old(configuration_set).items() if value and name != "SendingOptions"}
+
+
+event_destinations = {}
+DESTINATIONS = "{0}/v2/email/configuration-sets/(?P<name>[^/]+)/event-destinations"
+url_paths[DESTINATIONS + "$"] = url_paths[DESTINATIONS + "/(?P<destination>[^/]+)$"] = SESV2Response.dispatch
+
+
+def configuration_set_of(call):
+    return unquote(call.path.split("/configuration-sets/")[1].split("/")[0])
+
+
+@extends(SESV2Response)
+def create_configuration_set_event_destination(_, call):
+    request = json.loads(call.body)
+    event_destinations[configuration_set_of(call)] = [
+        request["EventDestination"] | {"Name": request["EventDestinationName"]}
+    ]
+    return "{}"
+
+
+@extends(SESV2Response)
+def get_configuration_set_event_destinations(_, call):
+    return json.dumps({"EventDestinations": event_destinations.get(configuration_set_of(call), [])})
+
+
+@extends(SESV2Response)
+def delete_configuration_set_event_destination(_, call):
+    del event_destinations[configuration_set_of(call)]
+    return "{}"
+
+
+main()
