@@ -1,5 +1,6 @@
 import type { AddressInfo } from "node:net";
 import type { AwsOptions } from "../aws/aws.ts";
+import { LocalError } from "./errors.ts";
 import { LOOPBACK } from "./ports.ts";
 
 export interface Emulator {
@@ -12,12 +13,26 @@ const REGION = "us-east-1";
 const ACCOUNT_ID = "000000000000";
 const DUMMY_KEY = "local";
 
+/** An app's existing queues and topics are in other accounts and regions. Here their names alone count. */
+function bringHome(request: { QueueUrl?: unknown; TopicArn?: unknown }): void {
+  if (typeof request.QueueUrl === "string") {
+    request.QueueUrl = `http://localhost/${ACCOUNT_ID}/${request.QueueUrl.split("/").at(-1)}`;
+  }
+  if (typeof request.TopicArn === "string") {
+    request.TopicArn = `arn:aws:sns:${REGION}:${ACCOUNT_ID}:${request.TopicArn.split(":").at(-1)}`;
+  }
+}
+
 /** SNS and SQS in memory, over HTTP. The default is a free port on loopback. */
 export async function startEmulator(options: { port?: number; host?: string } = {}): Promise<Emulator> {
   const { port = 0, host = LOOPBACK } = options;
-  const { buildApp } = await import("fauxqs");
+  const { buildApp } = await import("fauxqs").catch((cause) => {
+    if (cause.code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    throw new LocalError("The SNS and SQS emulator is not installed. Run: npm install --save-dev fauxqs");
+  });
   // Not `startFauxqs`, which binds every interface.
   const server = buildApp({ logger: false, defaultRegion: REGION });
+  server.addHook("preHandler", async ({ body }) => bringHome(body ?? {}));
   await server.listen({ port, host });
   return {
     endpoint: `http://${host}:${(server.server.address() as AddressInfo).port}`,

@@ -26,7 +26,7 @@ export interface LocalPostgres {
   restart(): Promise<void>;
 }
 
-const USER = "onceward";
+const USER = "postgres";
 const POLL_MS = 25;
 const PREDECESSOR_WAIT_MS = 15_000;
 

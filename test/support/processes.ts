@@ -48,3 +48,11 @@ export function spawnProcess(command: string, args: string[], env = {}, options:
 /** Runs the `onceward` command from the checkout, in a process of its own. */
 export const spawnOnceward = (args: string[], env = {}, options: SpawnOptions = {}) =>
   spawnProcess(process.execPath, [join(ROOT, "services/bin/onceward.ts"), ...args], env, options);
+
+/** Runs a command to its end and returns what it printed. Throws with that if it fails. */
+export async function run(command: string, args: string[], env = {}, options: SpawnOptions = {}) {
+  const { child, exited, output } = spawnProcess(command, args, env, options);
+  child.stdin.end();
+  if ((await exited).code !== 0) throw new Error(`${command} ${args.join(" ")} failed:\n${output()}`);
+  return output();
+}

@@ -1,0 +1,94 @@
+# MiniTickets in containers, with emulators in place of AWS and Stripe: docker compose up --build
+name: minitickets
+
+x-environment: &environment
+  ONCEWARD_STAGE: local
+  DATABASE_URL: postgres://postgres:local@postgres/postgres
+  AWS_REGION: us-east-1
+  AWS_ACCESS_KEY_ID: local
+  AWS_SECRET_ACCESS_KEY: local
+  AWS_EC2_METADATA_DISABLED: "true"
+  AWS_ENDPOINT_URL: http://emulators:4566
+  AWS_ENDPOINT_URL_SES: http://emulators:8005
+  ONCEWARD_ACCOUNT_ID: "000000000000"
+  ONCEWARD_HEALTH_PORT: 8080
+  ONCEWARD_EMAIL_FROM: minitickets@example.com
+  ONCEWARD_EMAIL_CONFIGURATION_SET: minitickets-local
+  API_TOKEN: local-API_TOKEN
+  TICKET_SIGNING_KEY: local-TICKET_SIGNING_KEY
+  STRIPE_KEY: sk_test_local
+  STRIPE_URL: http://emulators:12111
+
+x-health: &health
+  test: [CMD, node, -e, "fetch('http://127.0.0.1:8080/readyz').then((r) => process.exit(r.ok ? 0 : 1))"]
+  interval: 5s
+  timeout: 10s
+  start_period: 2m
+
+x-service: &service
+  image: minitickets
+  pull_policy: never
+  environment: *environment
+  healthcheck: *health
+  depends_on:
+    emulators: { condition: service_healthy }
+  # As on Fargate.
+  read_only: true
+  tmpfs: /tmp
+  stop_grace_period: 60s
+  restart: on-failure
+
+services:
+  postgres:
+    image: postgres:17
+    environment: { POSTGRES_PASSWORD: local }
+    volumes: [postgres:/var/lib/postgresql/data]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
+
+  # This builds the image that the services below share.
+  migrate:
+    build: .
+    image: minitickets
+    pull_policy: build
+    command: [migrate]
+    environment: *environment
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  emulators:
+    build: { context: ., target: emulators }
+    environment: *environment
+    ports:
+      - 127.0.0.1:${ONCEWARD_AWS_PORT:-4566}:4566
+      - 127.0.0.1:${ONCEWARD_INBOX_PORT:-8005}:8005
+      - 127.0.0.1:${ONCEWARD_STRIPE_PORT:-12111}:12111
+    healthcheck: *health
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+    restart: on-failure
+
+  api:
+    <<: *service
+    command: [api]
+    ports: ["127.0.0.1:${ONCEWARD_API_PORT:-3000}:3000"]
+    healthcheck:
+      <<: *health
+      test: [CMD, node, -e, "fetch('http://127.0.0.1:3000/healthz').then((r) => process.exit(r.ok ? 0 : 1))"]
+
+  supervisor:
+    <<: *service
+    command: [supervisor]
+    environment:
+      <<: *environment
+      ONCEWARD_CONSOLE_PORT: 3001
+    ports: ["127.0.0.1:${ONCEWARD_CONSOLE_PORT:-3001}:3001"]
+
+  tickets: { <<: *service, command: [worker, tickets] }
+  email: { <<: *service, command: [worker, email] }
+  email-events: { <<: *service, command: [worker, email-events] }
+  payments: { <<: *service, command: [worker, payments] }
+
+volumes:
+  postgres:

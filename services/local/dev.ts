@@ -1,0 +1,106 @@
+import { once } from "node:events";
+import { mkdir, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { levels } from "pino";
+import type { AppDefinition } from "../app/app.ts";
+import { messageOf } from "../runtime/outage-log.ts";
+import { holdLock } from "./lock.ts";
+import { formatLine, type LogLine } from "./log-line.ts";
+import { afresh, loadExtension } from "./project.ts";
+import { stopSignal } from "./stop-signal.ts";
+import { type LocalSystem, startLocalSystem } from "./system.ts";
+import { watchSources } from "./watch.ts";
+
+export interface DevOptions {
+  /** The file of the `onceward` command, and the options with which it finds the app. */
+  readonly command: readonly string[];
+  readonly watch: boolean;
+  loadApp(): Promise<AppDefinition>;
+}
+
+const DIRECTORY = ".onceward";
+/** Other `onceward` commands read it to find this run. */
+const VARIABLES_FILE = join(DIRECTORY, "dev.json");
+
+/** The banner says as much. */
+const ROUTINE = ["started", "stopping", "stopped", "The database is up to date."];
+
+/** A line without a level, such as a crash's, is always shown. */
+const rankOf = (level: unknown): number => levels.values[String(level)] ?? Number.POSITIVE_INFINITY;
+
+function print(source: string, line: LogLine): void {
+  const quiet = rankOf(line.level) < rankOf(process.env.LOG_LEVEL ?? "info");
+  if (!quiet && !ROUTINE.includes(line.msg)) console.log(formatLine(source, line));
+}
+
+function say(text: string): void {
+  for (const msg of text.split("\n")) print("onceward", { msg });
+}
+
+function printBanner(app: AppDefinition, system: LocalSystem): void {
+  const addresses = Object.entries(system.addresses()).flatMap(([name, address]) =>
+    address ? [`  ${name.padEnd(12)}${address}`] : [],
+  );
+  const heading = `${app.name} is running. Ctrl-C stops it.`;
+  const sections = [[heading], addresses, system.banner()].filter((lines) => lines.length > 0);
+  console.log(`\n${sections.map((lines) => lines.join("\n")).join("\n\n")}\n`);
+}
+
+async function run(system: LocalSystem, app: AppDefinition): Promise<void> {
+  await system.run(app);
+  await writeFile(VARIABLES_FILE, JSON.stringify(system.variables(), null, 2), { mode: 0o600 });
+}
+
+async function reload(system: LocalSystem, { loadApp }: DevOptions, signal: AbortSignal): Promise<void> {
+  try {
+    await run(system, await afresh(loadApp));
+    say("reloaded");
+  } catch (error) {
+    if (!signal.aborted) say(`${messageOf(error)}\nnot reloaded; waiting for the next change`);
+  }
+}
+
+/** `onceward dev`: runs the app until it is told to stop. */
+export async function dev(options: DevOptions): Promise<void> {
+  const { signal, isStopping } = stopSignal();
+  const stopped = once(signal, "abort");
+  await mkdir(DIRECTORY, { recursive: true });
+  await holdLock(join(DIRECTORY, "dev.sock"), isStopping);
+  const app = await options.loadApp();
+  const system = await startLocalSystem({
+    directory: DIRECTORY,
+    command: options.command,
+    environment: process.env,
+    extension: await loadExtension(),
+    signal,
+    onLine: print,
+  });
+
+  const started = run(system, app).then(() => printBanner(app, system));
+  // One start at a time. Changes made during one share the next.
+  let latest = started.catch(() => {});
+  let queued = false;
+  function onChange(file: string): void {
+    if (queued) return;
+    queued = true;
+    latest = latest.then(async () => {
+      queued = false;
+      if (isStopping()) return;
+      say(`${file} changed`);
+      await reload(system, options, signal);
+    });
+  }
+  let watcher: { close(): void } | undefined;
+  try {
+    if (options.watch) watcher = watchSources(".", onChange);
+    await started;
+    await stopped;
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    watcher?.close();
+    await latest;
+    await rm(VARIABLES_FILE, { force: true });
+    await system.close();
+  }
+}

@@ -1,0 +1,82 @@
+import { PublishCommand } from "@aws-sdk/client-sns";
+import { EMAIL_EVENTS_TOPIC, type Topology } from "../app/topology.ts";
+import { type Aws, callDeadline, connectAws } from "../aws/aws.ts";
+import { localAws, localAwsEnvironment, startEmulator } from "./emulator.ts";
+import type { LocalExtension, LocalStandIns } from "./extension.ts";
+import type { PortSettings } from "./port-settings.ts";
+import { provision } from "./provision.ts";
+import { startSesStandIn } from "./ses/index.ts";
+
+export interface StandInOptions {
+  readonly host: string;
+  readonly ports: PortSettings;
+  readonly extension?: LocalExtension;
+}
+
+/** What stands in for AWS and for the app's providers, in this process. */
+export interface StandIns {
+  /** Starts whatever this topology needs and is not running yet. True if its queues are new, and so empty. */
+  serve(topology: Topology): Promise<boolean>;
+  environment(): Record<string, string>;
+  addresses(): Record<string, string | undefined>;
+  banner(): string[];
+  close(): Promise<void>;
+}
+
+const queuesOf = ({ topics, consumers }: Topology): string =>
+  JSON.stringify([topics, consumers.map(({ definition: _code, settings: _settings, ...queues }) => queues)]);
+
+/** Does what the SES configuration set does in AWS. */
+async function publishEmailEvent(aws: Aws, topology: Topology, event: object): Promise<void> {
+  const topic = topology.topics.find(({ id }) => id === EMAIL_EVENTS_TOPIC);
+  if (!topic) return;
+  const publish = new PublishCommand({ TopicArn: aws.topicArn(topic), Message: JSON.stringify(event) });
+  await aws.sns.send(publish, callDeadline());
+}
+
+export async function startStandIns({ host, ports, extension }: StandInOptions): Promise<StandIns> {
+  let emulator = await startEmulator({ host, port: ports.get("aws", 4566) }).catch(ports.explain);
+  const { endpoint } = emulator;
+  const aws = connectAws(localAws(endpoint));
+  let served: Topology | undefined;
+  let inbox: { endpoint: string; close(): Promise<void> } | undefined;
+  let own: LocalStandIns | undefined;
+
+  async function replaceQueues(topology: Topology): Promise<void> {
+    if (served) {
+      await emulator.close();
+      emulator = await startEmulator({ host, port: Number(new URL(endpoint).port) });
+    }
+    served = topology;
+    const fresh = connectAws(localAws(endpoint));
+    await provision(topology, fresh).finally(() => fresh.close());
+  }
+
+  return {
+    async serve(topology) {
+      const changed = !served || queuesOf(served) !== queuesOf(topology);
+      if (changed) await replaceQueues(topology);
+      if (topology.emailConfigurationSet) {
+        inbox ??= await startSesStandIn({
+          host,
+          port: ports.get("inbox", 8005),
+          onEvent: (event) => publishEmailEvent(aws, served ?? topology, event),
+        }).catch(ports.explain);
+      }
+      own ??= await extension?.({ host, port: ports.get, topology, aws }).catch(ports.explain);
+      return changed;
+    },
+    environment: () => ({
+      ...localAwsEnvironment(endpoint),
+      ...(inbox && { AWS_ENDPOINT_URL_SES: inbox.endpoint }),
+      ...own?.environment,
+    }),
+    addresses: () => ({ Inbox: inbox?.endpoint, "SNS, SQS": endpoint }),
+    banner: () => own?.banner ?? [],
+    async close() {
+      await Promise.all([own?.close(), inbox?.close()]);
+      aws.close();
+      await emulator.close();
+    },
+  };
+}

@@ -1,0 +1,154 @@
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { join } from "node:path";
+import pg from "pg";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { tryPort } from "../../services/local/ports.ts";
+import { ROOT, spawnProcess } from "../support/processes.ts";
+import { createProject, FREE_PORTS, ONCEWARD, printed } from "../support/project.ts";
+import { until } from "../support/until.ts";
+
+const appWith = (settings = "") => `
+  import { z } from "zod";
+  import { defineApp, defineConsumer, defineEvent } from ${ONCEWARD};
+  import { label } from "./lib/label.ts";
+  const noted = defineEvent({ type: "noted", topic: "notes", schema: z.object({ id: z.string() }) });
+  const notes = defineConsumer({
+    name: "notes", events: [noted], key: (note) => note.id, secrets: ["SEAL"], ${settings}
+    setup: ({ secrets }) => (console.log("worker is process", process.pid), secrets.SEAL),
+    handle: (note, { query, client }) => query("insert into notes values ($1, $2, $3)", [note.id, label, client]),
+  });
+  export default defineApp({ name: "jotter", consumers: [notes], generatedSecrets: ["SEAL"] });`;
+
+let project: Awaited<ReturnType<typeof createProject>>;
+let dev: ReturnType<typeof spawnProcess>;
+let variables: Record<string, string>;
+
+async function awaitBanner() {
+  await printed(dev, /jotter is running[\s\S]*PostgreSQL/);
+  variables = JSON.parse(await readFile(join(project.cwd, ".onceward/dev.json"), "utf8"));
+}
+
+/** As `npm start` at a terminal: npm and the command share a process group. */
+async function npmStart() {
+  dev = spawnProcess("npm", ["start"], FREE_PORTS, { cwd: project.cwd, detached: true });
+  await awaitBanner();
+}
+
+async function query(sql: string) {
+  const client = new pg.Client(variables.DATABASE_URL);
+  await client.connect();
+  return (await client.query(sql).finally(() => client.end())).rows;
+}
+
+async function publish(id: string) {
+  const command = project.onceward(["publish", "noted"]);
+  command.child.stdin.end(JSON.stringify({ id }));
+  expect((await command.exited).code, command.output()).toBe(0);
+}
+
+const rowsOf = (id: string) =>
+  until(`note ${id} has its row`, async () => {
+    const rows = await query(`select label, seal from notes where id = '${id}'`);
+    return rows.length > 0 && rows;
+  });
+
+const workerIds = () => [...dev.output().matchAll(/worker is process (\d+)/g)].map(([, id]) => Number(id));
+
+/** The ports that the banner names. The console's is the supervisor's, so a process left over would hold it. */
+const portsInUse = () => [...dev.output().matchAll(/127\.0\.0\.1:(\d+)/g)].map(([, port]) => Number(port));
+const allFree = (ports: number[]) => Promise.all(ports.map((port) => tryPort(port)));
+
+beforeAll(async () => {
+  const start = `exec "${process.execPath}" "${join(ROOT, "services/bin/onceward.ts")}" dev`;
+  project = await createProject({
+    "package.json": JSON.stringify({ type: "module", onceward: { app: "app.ts" }, scripts: { start } }),
+    "app.ts": appWith(),
+    "lib/label.ts": 'export const label = "first";',
+  });
+});
+
+afterAll(async () => {
+  await dev?.kill("SIGTERM");
+  await project.remove();
+});
+
+test("a port in use is named with the variable that changes it", async () => {
+  const squatter = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void squatter.close());
+  await once(squatter, "listening");
+  const { port } = squatter.address() as AddressInfo;
+  for (const variable of ["ONCEWARD_AWS_PORT", "ONCEWARD_CONSOLE_PORT"]) {
+    const refused = project.onceward(["dev"], { [variable]: port });
+    expect((await refused.exited).code).not.toBe(0);
+    expect(refused.output()).toContain(`Port ${port} is in use. Set ${variable}`);
+    expect(refused.output()).not.toMatch(/^\s+at /m);
+  }
+});
+
+describe("one project, from start to stop", () => {
+  beforeAll(async () => {
+    await npmStart();
+    await query("create table notes (id text, label text, seal text)");
+  });
+
+  test("runs an event that another command publishes, and prints a line for the job", async () => {
+    await publish("a");
+    expect(await rowsOf("a")).toEqual([{ label: "first", seal: "local-SEAL" }]);
+    await printed(dev, /notes +done +a\n/);
+  });
+
+  test("a second start says so, and leaves the first alone", async () => {
+    const second = project.onceward(["dev"]);
+    expect((await second.exited).code).not.toBe(0);
+    expect(second.output()).toMatch(/already running \(process \d+\)/);
+    expect(JSON.parse(await readFile(join(project.cwd, ".onceward/dev.json"), "utf8"))).toEqual(variables);
+  });
+
+  test("a worker that dies is started again", async () => {
+    process.kill(await until("the worker says who it is", () => workerIds()[0]), "SIGKILL");
+    await printed(dev, /SIGKILL\); starting it again[\s\S]*worker is process/);
+  });
+
+  test("a broken file is reported, and the mended one is loaded with its new queue settings", async () => {
+    await project.write("lib/label.ts", "export const label = ;");
+    await printed(dev, /lib\/label.ts changed[\s\S]*not reloaded/);
+    await project.write("app.ts", appWith("visibilitySeconds: 7,"));
+    await project.write("lib/label.ts", 'export const label = "second";');
+    await printed(dev, /onceward +reloaded\n$/);
+    await publish("b");
+    expect(await rowsOf("b")).toEqual([{ label: "second", seal: "local-SEAL" }]);
+    const queue = await fetch(`${variables.AWS_ENDPOINT_URL}/_fauxqs/queues/jotter-local-notes`);
+    expect(await queue.json()).toMatchObject({ attributes: { VisibilityTimeout: "7" } });
+  });
+
+  test("after kill -9 of the whole group, a restart finishes what only the lost queue held", async () => {
+    process.kill(workerIds().at(-1) as number, "SIGSTOP");
+    await publish("c");
+    await until("the event has left the outbox", async () => {
+      return (await query("select from onceward.outbox where published_at is null")).length === 0;
+    });
+    const ports = portsInUse();
+    process.kill(-(dev.child.pid as number), "SIGKILL");
+    await npmStart();
+    expect(await rowsOf("c")).toEqual([{ label: "second", seal: "local-SEAL" }]);
+    await allFree(ports.filter((port) => !portsInUse().includes(port)));
+  });
+
+  test("after kill -9 of npm alone, a restart at once takes over", async () => {
+    const first = dev;
+    first.child.kill("SIGKILL");
+    dev = project.onceward(["dev"]);
+    await first.exited;
+    await awaitBanner();
+    expect(await query("select id from notes order by id")).toEqual([{ id: "a" }, { id: "b" }, { id: "c" }]);
+  });
+
+  test("Ctrl-C leaves no process and no open port", async () => {
+    const worker = await until("the worker says who it is", () => workerIds()[0]);
+    expect(await dev.kill("SIGINT")).toEqual({ code: 0, signal: null });
+    expect(await allFree(portsInUse())).toHaveLength(3);
+    expect(() => process.kill(worker, 0)).toThrow(/ESRCH/);
+  });
+});
