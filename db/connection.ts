@@ -151,8 +151,8 @@ export class SwallowedError extends Error {
 }
 
 /** After a swallowed SQL error, COMMIT answers "ROLLBACK" and throws nothing. */
-export function assertCommitted(results: QueryResult[]): void {
-  if (results.at(-1)?.command !== "COMMIT") throw new SwallowedError();
+export function assertCommitted(result: QueryResult | undefined): void {
+  if (result?.command !== "COMMIT") throw new SwallowedError();
 }
 
 export function inTransaction<Value>(
@@ -163,7 +163,7 @@ export function inTransaction<Value>(
   const transact = async (connection: Connection): Promise<Value> => {
     await connection.script(beginStatements(deadlineMs));
     const value = await work(databaseOn(connection));
-    assertCommitted(await connection.script(["commit"]));
+    assertCommitted(await connection.query("commit"));
     return value;
   };
   return withConnection(pool, transact, deadlineMs);

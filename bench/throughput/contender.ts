@@ -4,7 +4,7 @@ import pg from "pg";
 import { pino } from "pino";
 import { startWorker } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
-import { PEERS, type Stop } from "./peers.ts";
+import type { Stop } from "./peers.ts";
 import { benchApp, POOL_SIZE, STAGE } from "./work.ts";
 
 // One contender's process. It stays up between rounds, so that each round meets warm code.
@@ -77,7 +77,7 @@ async function measure(run: Run): Promise<Measurement> {
   for (const client of await Promise.all(Array.from({ length: POOL_SIZE }, () => pool.connect())))
     client.release();
 
-  const peer = run.peer && PEERS[run.peer];
+  const peer = run.peer && (await import("./peers.ts")).PEERS[run.peer];
   const options = {
     app: benchApp(count),
     consumer: run.consumer,

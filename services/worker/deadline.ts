@@ -22,7 +22,7 @@ export class DeadlinePassed extends Error {
 
 export interface Deadline {
   readonly signal: AbortSignal;
-  /** Throws if the time is up. It reads the clock, because a blocked or frozen process has fired no timer. */
+  /** Throws if the work was aborted or its time is up. It reads the clock, because a blocked or frozen process has fired no timer. */
   check(): void;
 }
 
@@ -36,11 +36,13 @@ export function withDeadline<Value>(
   return new Promise((resolve, reject) => {
     const controller = new AbortController();
     const endsAt = performance.now() + seconds * 1000;
+    let abortedBy: Error | undefined;
     const end = (): void => {
       clearTimeout(timer);
       stop.removeEventListener("abort", onStop);
     };
     const abort = (reason: Error): void => {
+      abortedBy = reason;
       end();
       reject(reason);
       controller.abort(reason);
@@ -55,9 +57,8 @@ export function withDeadline<Value>(
         return controller.signal;
       },
       check() {
-        if (performance.now() < endsAt) return;
-        expire();
-        controller.signal.throwIfAborted();
+        if (!abortedBy && performance.now() >= endsAt) expire();
+        if (abortedBy) throw abortedBy;
       },
     };
     (async () => work(deadline))().then(resolve, reject).finally(end);

@@ -9,6 +9,18 @@ export class DatabaseDown extends Error {
   override readonly name = "DatabaseDown";
 }
 
+/**
+ * A COMMIT, or the next job's BEGIN that was sent with it, failed, and the error does not say
+ * which. The job's row tells whether it committed. If not, its next run commits by itself.
+ */
+export class CommitInDoubt extends Error {
+  override readonly name = "CommitInDoubt";
+
+  constructor(cause: Error) {
+    super("The commit may have failed", { cause });
+  }
+}
+
 /** Whose fault a failure is. Only `own` and `hopeless` spend an attempt. */
 export type Blame =
   | "own"
@@ -43,6 +55,7 @@ function blameOf(error: unknown): Blame {
   if (error instanceof Unavailable) return "dependency";
   if (error instanceof WorkerStopping) return "stop";
   if (error instanceof DatabaseDown) return "database";
+  if (error instanceof CommitInDoubt) return "conflict";
   if (error instanceof DeadlinePassed) return error.stalled ? "stall" : "own";
   const codes = tellingCauses(error).map((link) => codeOf(link) ?? "");
   if (codes.some((code) => CONFLICT.has(code))) return "conflict";

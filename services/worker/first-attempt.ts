@@ -7,7 +7,6 @@ import { callHandle } from "./handlers.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Shift } from "./shift.ts";
 import { solitude } from "./solitude.ts";
-import { runTransaction } from "./transaction.ts";
 import { leaseSeconds } from "./transitions.ts";
 
 // The short ways in for a job that has no row yet, which is nearly every job. Undefined means
@@ -33,12 +32,12 @@ export async function runUnleased(
   const isClaimed = ({ jobId }: Delivery): boolean => answers.get(jobId)?.outcome === "claimed";
   try {
     await solitude.run(false, () =>
-      runTransaction(runtime, shift, {
+      runtime.transactions.run(shift, {
         opening: claimStatement(runtime.plan.name, deliveries.map(claimOf)),
-        body(context, opened) {
+        body(session, opened) {
           answers = claimAnswers(opened);
           const claimed = deliveries.filter(isClaimed);
-          return claimed.length > 0 && callHandle(runtime, claimed, 1, context);
+          return claimed.length > 0 && callHandle(runtime, claimed, 1, session);
         },
       }),
     );

@@ -1,11 +1,12 @@
-import type { CallContext, JobContext } from "../app/consumer.ts";
+import type { CallContext, JobContext, TransactionContext } from "../app/consumer.ts";
 import type { EventDefinition } from "../app/event.ts";
 import { idempotencyKeyOf } from "../app/identity.ts";
+import { publish } from "../publish/publish.ts";
 import type { Lease } from "./admission.ts";
 import type { Delivery, Work } from "./delivery.ts";
 import type { Runtime } from "./runtime.ts";
 import { traced } from "./tracing.ts";
-import type { MakeContext } from "./transaction.ts";
+import type { Session } from "./transaction.ts";
 
 // The only place that calls a consumer's handlers.
 
@@ -19,37 +20,64 @@ const jobContext = (
   attempt,
 });
 
+type HandlerContext = TransactionContext<unknown, Record<string, unknown>>;
+
+function transactionContext<More extends object>(
+  runtime: Runtime,
+  session: Session,
+  more: More,
+): HandlerContext & More {
+  let tx: HandlerContext["tx"] | undefined;
+  // Getters, because both cost something to build and many handlers use neither.
+  const context: HandlerContext = {
+    client: runtime.client,
+    get signal() {
+      return session.deadline.signal;
+    },
+    get tx() {
+      tx ??= runtime.transactionOn(session);
+      return tx;
+    },
+    query: session.query,
+    publish: (event, data) => publish(runtime.app, context.tx, event, data),
+  };
+  return Object.assign(context, more);
+}
+
 /** `handleBatch` with all the deliveries, or `handle` with the only one. */
 export function callHandle(
-  { plan }: Runtime,
+  runtime: Runtime,
   deliveries: Delivery<Work>[],
   attempt: number,
-  context: MakeContext,
+  session: Session,
 ): Promise<unknown> {
+  const { plan } = runtime;
   const { definition } = plan;
   const jobs = deliveries.map((delivery) => jobContext(delivery, attempt));
   return traced(`handle ${plan.name}`, deliveries, () => {
     const [job] = jobs;
-    if (job && definition.handle) return definition.handle(job.event.data, context(job));
+    if (job && definition.handle)
+      return definition.handle(job.event.data, transactionContext(runtime, session, job));
     return definition.handleBatch?.(
       jobs.map(({ event }) => event.data),
-      context({ jobs }),
+      transactionContext(runtime, session, { jobs }),
     );
   });
 }
 
 export function callRecord(
-  { plan }: Runtime,
+  runtime: Runtime,
   delivery: Delivery<Work>,
   lease: Lease,
   result: string,
-  context: MakeContext,
+  session: Session,
 ): Promise<unknown> {
+  const { plan } = runtime;
   return traced(`record ${plan.name}`, [delivery], () =>
     plan.definition.record?.(
       delivery.content.event.data,
       JSON.parse(result),
-      context(jobContext(delivery, lease.attempt)),
+      transactionContext(runtime, session, jobContext(delivery, lease.attempt)),
     ),
   );
 }

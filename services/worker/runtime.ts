@@ -1,10 +1,9 @@
 import { createTableRelationsHelpers, extractTablesRelationalConfig } from "drizzle-orm";
 import { drizzle, type NodePgDatabase, NodePgSession, NodePgTransaction } from "drizzle-orm/node-postgres";
 import { PgDialect } from "drizzle-orm/pg-core";
-import pLimit, { type LimitFunction } from "p-limit";
 import type { Pool } from "pg";
 import type { Logger } from "pino";
-import { asDrizzleClient, type Connection, surviveIdleErrors, withDatabase } from "../../db/connection.ts";
+import { asDrizzleClient, surviveIdleErrors, withDatabase } from "../../db/connection.ts";
 import { addCounts, isPaused, noteBreakerOpen } from "../../db/fleet.ts";
 import type { AppDefinition } from "../app/app.ts";
 import type { ConsumerDefinition, Transaction } from "../app/consumer.ts";
@@ -16,6 +15,7 @@ import { createLogger, type ServiceOptions } from "../runtime/service.ts";
 import { Breaker } from "./breaker.ts";
 import { withDeadline } from "./deadline.ts";
 import { Tally } from "./tally.ts";
+import { type Session, Transactions } from "./transaction.ts";
 
 type Tables = Record<string, unknown>;
 
@@ -32,7 +32,7 @@ const PROBE_SECONDS = 5;
 
 function transactionMaker({
   drizzle: config,
-}: ConsumerDefinition): (connection: Connection) => Transaction<Tables> {
+}: ConsumerDefinition): (session: Session) => Transaction<Tables> {
   const dialect = new PgDialect({ casing: config?.casing });
   const fullSchema = config?.schema;
   const relations = fullSchema && extractTablesRelationalConfig(fullSchema, createTableRelationsHelpers);
@@ -41,9 +41,9 @@ function transactionMaker({
     schema: relations.tables,
     tableNamesMap: relations.tableNamesMap,
   };
-  return (connection) => {
-    const session = new NodePgSession(asDrizzleClient(connection), dialect, schema);
-    return new NodePgTransaction(dialect, session, schema) as unknown as Transaction<Tables>;
+  return (session) => {
+    const drizzleSession = new NodePgSession(asDrizzleClient(session), dialect, schema);
+    return new NodePgTransaction(dialect, drizzleSession, schema) as unknown as Transaction<Tables>;
   };
 }
 
@@ -56,9 +56,8 @@ export class Runtime {
   readonly log: Logger;
   readonly tally: Tally;
   readonly breaker: Breaker;
-  /** Handlers' transactions queue here, where waiting counts against no deadline. */
-  readonly transactions: LimitFunction;
-  readonly transactionOn: (connection: Connection) => Transaction<Tables>;
+  readonly transactions: Transactions;
+  readonly transactionOn: (session: Session) => Transaction<Tables>;
   readonly db: NodePgDatabase<Tables>;
   client: unknown;
   /** Undefined until the database has answered once. */
@@ -86,7 +85,8 @@ export class Runtime {
     const { definition, settings } = this.plan;
     this.log = (options.log ?? createLogger()).child({ consumer: definition.name });
     this.tally = new Tally(this.log, this.stage === LOCAL_STAGE);
-    this.transactions = pLimit(Math.max(1, Math.min(settings.poolSize, this.pool.options.max) - 1));
+    const lanes = Math.max(1, Math.min(settings.poolSize, this.pool.options.max) - 1);
+    this.transactions = new Transactions(this.pool, lanes, settings.timeoutSeconds);
     this.transactionOn = transactionMaker(definition);
     this.db = drizzle({ client: this.pool, ...definition.drizzle });
     this.breaker = new Breaker({

@@ -9,7 +9,7 @@ import { callHandle, callProvider, callRecord } from "./handlers.ts";
 import type { Runtime } from "./runtime.ts";
 import { noteLateAnswer, type Setback } from "./settlement.ts";
 import type { Shift } from "./shift.ts";
-import { type MakeContext, runTransaction } from "./transaction.ts";
+import type { Session } from "./transaction.ts";
 import { leaseSeconds } from "./transitions.ts";
 
 /** The job is committed. `next` is its group's parked message whose turn has come. */
@@ -54,11 +54,11 @@ export async function diagnose(runtime: Runtime, failure: Failure): Promise<Fail
 
 async function commit(
   job: LeasedJob,
-  body: (context: MakeContext) => unknown,
+  body: (session: Session) => unknown,
   isUrgent: boolean,
 ): Promise<Completion> {
   const closing = finishStatement(job.delivery.jobId, job.lease.fence);
-  const finished = await runTransaction(job.runtime, job.shift, { body, closing, isUrgent });
+  const finished = await job.runtime.transactions.run(job.shift, { body, closing, isUrgent });
   return { next: finished?.rows[0].next ?? undefined };
 }
 
@@ -67,7 +67,7 @@ async function handle(job: LeasedJob): Promise<Completion | Setback> {
   try {
     const completion = await commit(
       job,
-      (context) => callHandle(runtime, [delivery], lease.attempt, context),
+      (session) => callHandle(runtime, [delivery], lease.attempt, session),
       false,
     );
     runtime.breaker.providerAnswered();
@@ -80,7 +80,7 @@ async function handle(job: LeasedJob): Promise<Completion | Setback> {
 async function record(job: LeasedJob, result: string): Promise<Completion | Setback> {
   const { runtime, delivery, lease } = job;
   try {
-    return await commit(job, (context) => callRecord(runtime, delivery, lease, result, context), true);
+    return await commit(job, (session) => callRecord(runtime, delivery, lease, result, session), true);
   } catch (error) {
     return { failure: failureOf(error), result };
   }

@@ -62,6 +62,28 @@ describe.concurrent.for(DRIVERS)("through the %s", (driver) => {
       for (const failure of failures) t.expect(failure.reason).toMatch(reason);
     });
 
+    test("a COMMIT that fails on a deferred constraint is that job's failure, and not its neighbours'", async (t) => {
+      const system = await start(t, { poolSize: 2, attempts: 1 }, { driver });
+      await system.rows(
+        `alter table effects add unique (id) deferrable initially deferred; insert into effects (id) values ('"o3"'), ('"o6"')`,
+      );
+      await system.send(
+        "orders",
+        ids(10).map((id) => order(id)),
+      );
+      await system.consume();
+      await system.drained("orders");
+      t.expect(
+        await system.rows(
+          "select key, state from onceward.jobs where attempts > 0 or state <> 'done' order by key",
+        ),
+      ).toEqual([
+        { key: "o3", state: "exhausted" },
+        { key: "o6", state: "exhausted" },
+      ]);
+      t.expect((await system.effects()).sort()).toEqual(ids(10));
+    });
+
     test("the worker survives PostgreSQL ending idle and busy connections, and deletes nothing uncommitted", async (t) => {
       let runs = 0;
       const cut = gate();
