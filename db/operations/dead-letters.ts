@@ -134,11 +134,11 @@ export async function readLetter(db: Database, id: number): Promise<DeadLetter |
   return letter;
 }
 
-/** Marks a job's open dead letters as being redriven, and returns them. */
-export function takeLetters(tx: Database, jobId: string): Promise<DeadLetter[]> {
+/** Marks a job's open dead letters, or only the one, as being redriven, and returns them. */
+export function takeLetters(tx: Database, jobId: string, only?: number): Promise<DeadLetter[]> {
   return tx
     .update(deadLetters)
     .set({ redrivenAt: sql`now()`, redrives: sql`${deadLetters.redrives} + 1` })
-    .where(and(eq(deadLetters.jobId, jobId), isNull(deadLetters.resolvedAt), isNull(deadLetters.redrivenAt)))
+    .where(matching({ jobIds: [jobId], ids: only === undefined ? undefined : [only], exceptRedriving: true }))
     .returning();
 }

@@ -58,8 +58,8 @@ export function parkingOf(db: Database, jobIds: readonly string[]): Promise<Park
     .where(inArray(jobId, jobIds));
 }
 
-export async function dropParkedCopies(tx: Database, jobId: string): Promise<void> {
-  await tx.delete(parked).where(eq(parked.jobId, jobId));
+export async function dropParkedCopies(tx: Database, consumer: string, eventId: string): Promise<void> {
+  await tx.delete(parked).where(and(eq(parked.consumer, consumer), eq(parked.eventId, eventId)));
 }
 
 export async function unresolvedInGroup(db: Database, groupId: string, limit: number): Promise<string[]> {

@@ -73,11 +73,15 @@ function redriveOne(
     const letter = await readLetter(tx, id);
     if (!job || job.resolvedAt || !letter || letter.resolvedAt || letter.redrivenAt) return "skipped";
     if (job.state === "held") return "held";
-    const corrected = correctedBody !== undefined;
+    const corrected = correctedBody === undefined ? undefined : { id, body: correctedBody };
     if (corrected && (isUnknown(job) || job.result !== null || job.state === "running"))
       throw correctionRefused();
-    await reopen(tx, job, { correctedBody });
-    await noteDecision(tx, job, "redriven", author, { deadLetter: id, correctedBody });
+    await reopen(tx, job, { corrected });
+    // If the corrected body fails too it replaces this one, so the history keeps the original.
+    await noteDecision(tx, job, "redriven", author, {
+      deadLetter: id,
+      replacedBody: corrected && letter.body,
+    });
     return "sent";
   });
 }
@@ -121,6 +125,9 @@ export async function redrive(
 
 export const redriveWords = ({ sent, skipped, held, halted }: RedriveReport): string[] => [
   `Redrove ${counted(sent, "dead letter")}.`,
+  ...(sent + skipped + held === 0 && !halted
+    ? ["None matches that is open and not being redriven already."]
+    : []),
   ...(skipped ? [`Skipped ${number(skipped)} that no longer needed it.`] : []),
   ...(held ? [`Left ${number(held)} whose outcome is unknown and held for a person.`] : []),
   ...(halted ? [`Halted, because ${halted}`] : []),

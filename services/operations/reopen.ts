@@ -30,14 +30,14 @@ export function noteDecision(
 export async function reopen(
   tx: Database,
   job: Job,
-  { change, correctedBody }: { change?: Partial<Job>; correctedBody?: string } = {},
+  { change, corrected }: { change?: Partial<Job>; corrected?: { id: number; body: string } } = {},
 ): Promise<void> {
   const fresh: Partial<Job> = hasGivenUp(job) ? { state: "waiting", attempts: 0, until: null } : {};
   await saveJob(tx, { ...job, ...fresh, ...change });
-  if (correctedBody !== undefined) await dropParkedCopies(tx, job.id);
-  for (const letter of await takeLetters(tx, job.id)) {
+  for (const letter of await takeLetters(tx, job.id, corrected?.id)) {
     const { consumer, jobId, eventId, groupId, messageId, attributes, enqueuedAt } = letter;
-    const body = correctedBody ?? letter.body;
+    if (corrected) await dropParkedCopies(tx, consumer, eventId);
+    const { body } = corrected ?? letter;
     const copy = { consumer, jobId, eventId, groupId, messageId, body, attributes, enqueuedAt };
     await park(tx, { ...copy, id: bodyIdOf(consumer, body), waitsFor: "time" }, 0);
   }

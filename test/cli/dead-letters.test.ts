@@ -158,6 +158,25 @@ describe("redrive", () => {
     expect(await open("--meaning", "invalid")).toEqual([]);
   });
 
+  test("correcting one of a job's two dead letters leaves the other as it is", async () => {
+    const { ids, repair } = await shop.deadInvoices("twice", 1);
+    await shop.system.rows(
+      `insert into onceward.dead_letters
+         (consumer, job_id, event_id, message_id, body, attributes, enqueued_at, key, source, receive_count, cause)
+       select consumer, job_id, gen_random_uuid(), 'second', body || ' ', attributes, enqueued_at, key, source, 1, cause
+       from onceward.dead_letters where id = $1`,
+      ids,
+    );
+    const file = await fileWith(bodyOf(orderPlaced, { id: "another key" }));
+    expect((await change("dlq", "redrive", ids[0], "--body", file)).code).toBe(0);
+    expect(await shop.invoices("another key")).toHaveLength(1);
+    expect(await open("--cause", "twice")).toMatchObject([{ messageId: "second", redrivenAt: null }]);
+
+    repair();
+    expect((await change("dlq", "redrive", "--cause", "twice")).code).toBe(0);
+    expect(await shop.invoices("twice")).toEqual(["twice-0"]);
+  });
+
   test("a kept result is recorded without a second call, and its body cannot be corrected", async () => {
     world.faults.set("kept", "fail to record");
     await shop.charge("kept", "kept");

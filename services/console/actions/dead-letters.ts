@@ -84,7 +84,7 @@ export const discardAction: Action = {
     const { filter, counts, expected } = await planDiscard(context, letterFilterOf(fields));
     return {
       pointless: expected.discarded === 0,
-      explanation: html`<p>A discarded job never runs: not from a later copy, and not from a replay.</p>
+      explanation: html`<p>A discarded job never runs. Its key stays taken, so a later event with that key does not run either.</p>
         ${causes(counts)}${notice("warn", discardWords(expected, true))}`,
       inputs: pinned(filter.through),
     };
