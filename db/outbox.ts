@@ -11,7 +11,7 @@ export interface OutboxEvent {
   readonly body: string;
 }
 
-export const OUTBOX_CHANNEL = "onceward_outbox";
+const OUTBOX_CHANNEL = "onceward_outbox";
 
 export async function addToOutbox(
   tx: Executor,

@@ -8,7 +8,7 @@ import { checkData, type EventDefinition } from "../app/event.ts";
 import { groupIdOf } from "../app/identity.ts";
 
 /** SNS's 256 KiB, less room for the type attribute. */
-export const MAX_EVENT_BYTES = 255 * 1024;
+const MAX_EVENT_BYTES = 255 * 1024;
 
 /** SQS refuses U+FFFE and U+FFFF, and some emulators refuse emoji. JSON reads their escapes alike. */
 const escapeRefusedCharacters = (json: string): string =>

@@ -1,25 +1,16 @@
 import { randomUUID } from "node:crypto";
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import pg from "pg";
 import { surviveIdleErrors } from "../../db/connection.ts";
 import { migrate } from "../../db/migrate.ts";
 import { createDatabase, dropDatabase } from "../../db/testing.ts";
 import type { AppDefinition } from "../app/app.ts";
-import { startPostgres } from "../local/postgres.ts";
+import { startTemporaryPostgres } from "../local/postgres.ts";
 
 export interface TestDatabase {
   readonly url: string;
   readonly pool: pg.Pool;
   /** Closes the pool and removes the database. */
   close(): Promise<void>;
-}
-
-async function startOwnServer(): Promise<{ url: string; stop(): Promise<void> }> {
-  const directory = await mkdtemp(join(tmpdir(), "onceward-test-"));
-  const server = await startPostgres({ directory, durable: false });
-  return { url: server.url, stop: () => server.stop().then(() => rm(directory, { recursive: true })) };
 }
 
 function poolFor(url: string): pg.Pool {
@@ -36,7 +27,7 @@ export async function startTestDatabase(
   app: AppDefinition,
   { serverUrl = process.env.TEST_DATABASE_URL }: { serverUrl?: string } = {},
 ): Promise<TestDatabase> {
-  const server = serverUrl ? { url: serverUrl, stop: async () => {} } : await startOwnServer();
+  const server = serverUrl ? { url: serverUrl, stop: async () => {} } : await startTemporaryPostgres();
   const admin = poolFor(server.url);
   const name = `onceward_test_${randomUUID().replaceAll("-", "")}`;
   const url = Object.assign(new URL(server.url), { pathname: name }).href;

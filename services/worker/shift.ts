@@ -5,9 +5,9 @@ export class Shift {
   readonly #draining = new AbortController();
   readonly #aborted = new AbortController();
   /** Start nothing more. */
-  readonly draining = this.#draining.signal;
+  readonly draining: AbortSignal = this.#draining.signal;
   /** Give up what is running. */
-  readonly aborted = this.#aborted.signal;
+  readonly aborted: AbortSignal = this.#aborted.signal;
 
   constructor() {
     setMaxListeners(0, this.draining, this.aborted);
