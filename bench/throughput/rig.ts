@@ -27,7 +27,7 @@ export type Entry = Pick<Run, "peer" | "consumer"> & {
 };
 
 export const app = benchApp();
-export const topology = planApp(app, STAGE);
+const topology = planApp(app, STAGE);
 
 /** A longer run is fed as it goes, which costs its rate but keeps the emulator small. */
 const MOST_QUEUED = 50_000;
