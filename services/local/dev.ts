@@ -23,7 +23,7 @@ const DIRECTORY = ".onceward";
 const VARIABLES_FILE = join(DIRECTORY, "dev.json");
 
 /** The banner says as much. */
-const ROUTINE = ["started", "stopping", "stopped", "The database is up to date."];
+const ROUTINE = ["started", "stopped", "The database is up to date."];
 
 /** A line without a level, such as a crash's, is always shown. */
 const rankOf = (level: unknown): number => levels.values[String(level)] ?? Number.POSITIVE_INFINITY;

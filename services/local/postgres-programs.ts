@@ -11,7 +11,7 @@ export const INSTALL_POSTGRES = `PostgreSQL is not installed (there is no initdb
   apt install postgresql
   brew install postgresql@17 && brew link postgresql@17
   micromamba install -c conda-forge postgresql
-or set DATABASE_URL to a server that you already run.`;
+or name a server that you already run in DATABASE_URL (for tests, TEST_DATABASE_URL).`;
 
 /** The folder that holds `initdb` and `postgres`, if PostgreSQL is installed. */
 export function findPostgres(): string | undefined {

@@ -2,7 +2,8 @@ import { execFile, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { chmod, mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { chmod, mkdir, mkdtemp, open, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -26,6 +27,7 @@ export interface LocalPostgres {
   restart(): Promise<void>;
 }
 
+/** Not "onceward": a role's own name comes first in its search path, and Onceward has a schema of that name. */
 const USER = "postgres";
 const POLL_MS = 25;
 const PREDECESSOR_WAIT_MS = 15_000;
@@ -126,4 +128,11 @@ export async function startPostgres(options: PostgresOptions): Promise<LocalPost
       stop = await runServer(programs, data, settings);
     },
   };
+}
+
+/** A server for tests. Stopping it deletes its data. */
+export async function startTemporaryPostgres(): Promise<Omit<LocalPostgres, "restart">> {
+  const directory = await mkdtemp(join(tmpdir(), "onceward-test-"));
+  const { url, stop } = await startPostgres({ directory, durable: false });
+  return { url, stop: () => stop().then(() => rm(directory, { recursive: true })) };
 }

@@ -1,15 +1,6 @@
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import type { TestProject } from "vitest/node";
-import { startPostgres } from "../../services/local/postgres.ts";
+import { startTemporaryPostgres } from "../../services/local/postgres.ts";
 import { findPostgres, INSTALL_POSTGRES } from "../../services/local/postgres-programs.ts";
-
-async function startInstalled() {
-  const directory = await mkdtemp(join(tmpdir(), "onceward-test-"));
-  const { url, stop } = await startPostgres({ directory, durable: false });
-  return { url, stop: () => stop().then(() => rm(directory, { recursive: true })) };
-}
 
 async function startInContainer() {
   const { PostgreSqlContainer } = await import("@testcontainers/postgresql");
@@ -21,8 +12,8 @@ async function startInContainer() {
 
 function startServer() {
   if (process.env.ONCEWARD_TEST_POSTGRES === "container") return startInContainer();
-  if (findPostgres()) return startInstalled();
-  if (process.env.DATABASE_URL) return { url: process.env.DATABASE_URL, stop() {} };
+  if (process.env.TEST_DATABASE_URL) return { url: process.env.TEST_DATABASE_URL, stop() {} };
+  if (findPostgres()) return startTemporaryPostgres();
   return startInContainer().catch((cause) => {
     throw new Error(`${INSTALL_POSTGRES}\nDocker would do too, but it could not start one.`, { cause });
   });
