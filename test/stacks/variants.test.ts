@@ -143,6 +143,8 @@ test("a consumer on Lambda gets a function and a mapping instead of a service", 
   expect(one("aws_sqs_queue", { name: "shop-dev-ship" }).visibility_timeout_seconds).toBe(215);
   const created = one("aws_lambda_function");
   expect(created).toMatchObject({ timeout: 35, reserved_concurrent_executions: 4 });
+  const again = synth(shop({ runOn: "lambda" }), { ...PREBUILT, projectDirectory: project.cwd });
+  expect(again.one("aws_lambda_function").filename, "the same code deploys nothing").toBe(created.filename);
   expect(created.depends_on).toContain("terraform_data.migrate");
   expect(created.vpc_config.security_group_ids).toEqual(["aws_security_group.tasks_group"]);
   expect(created.environment.variables.ONCEWARD_CONSUMER).toBe("ship");
