@@ -1,0 +1,4 @@
+import { synthesize } from "onceward/stacks";
+import app from "./app.ts";
+
+synthesize(app);

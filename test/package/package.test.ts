@@ -1,0 +1,118 @@
+import { existsSync } from "node:fs";
+import { cp, mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import pg from "pg";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { ROOT, run, spawnProcess } from "../support/processes.ts";
+import { FREE_PORTS, printed } from "../support/project.ts";
+
+/** A user has neither this checkout's programs nor the settings that npm exports to its scripts. */
+const USER = {
+  ...Object.fromEntries(
+    Object.keys(process.env)
+      .filter((name) => /^npm_(package_|lifecycle_|config_(local_prefix|ignore_scripts))/.test(name))
+      .map((name) => [name, undefined]),
+  ),
+  PATH: process.env.PATH?.split(delimiter)
+    .filter((folder) => !folder.includes("node_modules"))
+    .join(delimiter),
+  npm_config_prefer_offline: "true",
+  ...FREE_PORTS,
+};
+
+const inside = (cwd: string, command: string, ...args: string[]) => run(command, args, USER, { cwd });
+
+let scratch: string;
+let clone: string;
+
+/** The working tree as a fresh clone would have it: no packages and no build. */
+beforeAll(async () => {
+  scratch = await mkdtemp(join(tmpdir(), "onceward-package-"));
+  clone = join(scratch, "clone");
+  const listing = await run("git", ["ls-files", "--cached", "--others", "--exclude-standard"]);
+  for (const file of listing.trim().split("\n")) {
+    if (existsSync(join(ROOT, file))) await cp(join(ROOT, file), join(clone, file));
+  }
+  const git = (...args: string[]) =>
+    inside(clone, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", ...args);
+  await git("init");
+  await git("add", "--all");
+  await git("commit", "--no-verify", "--no-gpg-sign", "--message", "Snapshot");
+});
+afterAll(() => rm(scratch, { recursive: true, force: true }));
+
+async function packedTarball() {
+  await inside(clone, "npm", "pack");
+  return join(clone, (await readdir(clone)).find((file) => file.endsWith(".tgz")) as string);
+}
+
+describe.each([
+  { source: "tarball", locate: packedTarball },
+  { source: "git", locate: () => `git+${pathToFileURL(clone)}` },
+])("installed from $source", ({ source, locate }) => {
+  let host: string;
+  let project: string;
+
+  beforeAll(async () => {
+    host = join(scratch, `${source}-host`);
+    project = join(scratch, `${source} shop`);
+    await mkdir(host);
+    await writeFile(join(host, "package.json"), '{ "type": "module" }');
+    await inside(host, "npm", "install", await locate());
+    await inside(host, "npx", "onceward", "init", project);
+    await inside(project, "npm", "install");
+  });
+
+  test("a worker-only install loads, and brings no cdktf, emulator or MiniTickets", async () => {
+    const script = `for (const entry of ["onceward", "onceward/email"]) console.log(Object.keys(await import(entry)))`;
+    expect(await inside(host, "node", "--input-type=module", "--eval", script)).toMatch(
+      /startWorker[\s\S]*defineEmailConsumer/,
+    );
+    const files = await readdir(join(host, "node_modules"), { recursive: true });
+    const unwanted =
+      /^(@?cdktf|constructs|fauxqs|fastify|stripe|zod)$|^onceward\/.*(minitickets|stripe)[^/]*\.js$|\/stripe$/;
+    expect(files.filter((file) => unwanted.test(file))).toEqual([]);
+  });
+
+  test("init overwrites nothing", async () => {
+    await writeFile(join(project, "README.md"), "mine");
+    await expect(inside(host, "npx", "onceward", "init", project)).rejects.toThrow(/already has .*README.md/);
+    expect(await readFile(join(project, "README.md"), "utf8")).toBe("mine");
+  });
+
+  test("npm start runs the project: an event published twice leaves one row", async () => {
+    const dev = spawnProcess("npm", ["start"], USER, { cwd: project });
+    onTestFinished(async () => void (await dev.kill("SIGINT")));
+    const [, consoleUrl, databaseUrl] = await printed(dev, /Console +(\S+)[\s\S]*PostgreSQL +(\S+)\n/);
+    for (const outcome of ["done", "duplicate"]) {
+      await inside(project, "npx", "onceward", "publish", "order.placed", "order.json");
+      await printed(dev, new RegExp(`invoices +${outcome} +order-1`));
+    }
+    const pool = new pg.Pool({ connectionString: databaseUrl });
+    const { rows } = await pool
+      .query("select order_id, amount_cents from invoices")
+      .finally(() => pool.end());
+    expect(rows).toEqual([{ order_id: "order-1", amount_cents: 4200 }]);
+    expect((await fetch(consoleUrl)).headers.get("content-type")).toContain("text/html");
+  });
+
+  test("its own test passes", async () => {
+    expect(await inside(project, "npm", "test")).toMatch(/1 passed/);
+  });
+
+  test("npm run synth gives its consumer a queue", async () => {
+    await inside(project, "npm", "run", "synth");
+    const stacks = await readdir(join(project, "cdktf.out/stacks"));
+    const read = (stack: string) => readFile(join(project, "cdktf.out/stacks", stack, "cdk.tf.json"), "utf8");
+    expect((await Promise.all(stacks.map(read))).join()).toContain(`"${source}-shop-dev-invoices-dlq"`);
+  });
+
+  test("its types check, and catch a field that the event lacks", async () => {
+    await inside(project, "npm", "run", "typecheck");
+    const app = await readFile(join(project, "app.ts"), "utf8");
+    await writeFile(join(project, "typo.ts"), app.replace("order.orderId", "order.orderID"));
+    await expect(inside(project, "npm", "run", "typecheck")).rejects.toThrow(/typo.ts.*'orderID'/);
+  });
+});
