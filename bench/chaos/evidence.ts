@@ -1,0 +1,22 @@
+import type { Evidence } from "./checker.ts";
+import type { Stage } from "./stage.ts";
+
+/** Plain SQL and the providers' own lists: none of Onceward's queries. */
+export async function gatherEvidence({ pool, ses, stripe }: Stage): Promise<Evidence> {
+  const rows = async (text: string): Promise<[string, string][]> =>
+    (await pool.query<[string, string]>({ text, rowMode: "array" })).rows;
+  const lines = async (text: string): Promise<string[]> => (await rows(text)).map((row) => row.join(" "));
+  return {
+    effects: [
+      ...(await lines("select kind, id from effects")),
+      ...(await lines("select 'ticket', booking_id, seat from tickets")),
+    ],
+    paymentStates: new Map(await rows("select id, state from payments")),
+    deadLetters: await lines("select consumer, key from onceward.dead_letters where resolved_at is null"),
+    possibleDuplicates: await lines(`
+      select job.key from onceward.history entry join onceward.jobs job on job.id = entry.job_id
+      where entry.kind = 'possible_duplicate' and job.consumer = 'email'`),
+    recipients: ses.emails.flatMap(({ destination }) => destination.to),
+    ledger: stripe.ledger.map(({ action, metadata }) => ({ action, booking: metadata.booking })),
+  };
+}

@@ -1,0 +1,78 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { openSync } from "node:fs";
+import { join } from "node:path";
+import { pause } from "../../services/runtime/timing.ts";
+import { cleanEnvironment, ROOT } from "../../test/support/processes.ts";
+import { POISON_EXIT_CODE } from "./app.ts";
+
+const COMMAND = [join(ROOT, "services/bin/onceward.ts"), "--app", join(import.meta.dirname, "app.ts")];
+const RESTART_MS = 100;
+
+interface MemberOptions {
+  readonly name: string;
+  readonly command: "worker" | "supervisor";
+  readonly environment: Record<string, string>;
+  readonly healthPort: number;
+  readonly logFolder: string;
+  onPoisoned(): void;
+  /** The process ended in a way that no fault explains. */
+  onSurprise(what: string): void;
+}
+
+/** A real `onceward` process that, as under ECS, is replaced whenever it ends. */
+export class Member {
+  readonly #options: MemberOptions;
+  readonly #stopping = new AbortController();
+  readonly #running: Promise<void>;
+  #child: ChildProcess | undefined;
+  #signalled: NodeJS.Signals | undefined;
+
+  constructor(options: MemberOptions) {
+    this.#options = options;
+    this.#running = this.#keepRunning();
+  }
+
+  async #keepRunning(): Promise<void> {
+    const { name, command, environment, healthPort, logFolder, onPoisoned, onSurprise } = this.#options;
+    const log = openSync(join(logFolder, `${name}.log`), "a");
+    const env = { ...cleanEnvironment(), ...environment, ONCEWARD_HEALTH_PORT: String(healthPort) };
+    while (!this.#stopping.signal.aborted) {
+      this.#child = spawn(process.execPath, [...COMMAND, command], { env, stdio: ["ignore", log, log] });
+      this.#signalled = undefined;
+      const [code, signal] = await once(this.#child, "exit");
+      const asTold = this.#signalled === "SIGKILL" || (this.#signalled === "SIGTERM" && code === 0);
+      this.#child = undefined;
+      if (code === POISON_EXIT_CODE) onPoisoned();
+      else if (!asTold) onSurprise(`${name} ended with ${signal ?? `exit code ${code}`}`);
+      await pause(RESTART_MS, this.#stopping.signal);
+    }
+  }
+
+  /** Started, and neither frozen nor on its way out. */
+  async isReady(): Promise<boolean> {
+    if (!this.#child || this.#signalled) return false;
+    const url = `http://127.0.0.1:${this.#options.healthPort}/readyz`;
+    const answer = await fetch(url, { method: "HEAD", signal: AbortSignal.timeout(1000) }).catch(
+      () => undefined,
+    );
+    return answer?.ok === true;
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.#signalled = signal === "SIGCONT" ? undefined : signal;
+    this.#child?.kill(signal);
+  }
+
+  async freeze(ms: number): Promise<void> {
+    this.signal("SIGSTOP");
+    await pause(ms, this.#stopping.signal);
+    if (!this.#stopping.signal.aborted) this.signal("SIGCONT");
+  }
+
+  stop(): Promise<void> {
+    this.#stopping.abort();
+    this.signal("SIGKILL");
+    return this.#running;
+  }
+}

@@ -1,0 +1,132 @@
+import { join } from "node:path";
+import { PublishBatchCommand } from "@aws-sdk/client-sns";
+import pg from "pg";
+import { EMAIL_EVENTS_TOPIC, LOCAL_STAGE, planApp, type Topology } from "../../services/app/topology.ts";
+import { type Aws, callDeadline, connectAws } from "../../services/aws/aws.ts";
+import { migrate } from "../../services/index.ts";
+import { localAws, localAwsEnvironment } from "../../services/local/emulator.ts";
+import { tryPort } from "../../services/local/ports.ts";
+import { type LocalPostgres, startPostgres } from "../../services/local/postgres.ts";
+import { provision } from "../../services/local/provision.ts";
+import { type SesStandIn, startSesStandIn } from "../../services/local/ses/index.ts";
+import { type StripeStandIn, startStripeStandIn } from "../../services/local/stripe/index.ts";
+import { batched } from "../../services/runtime/batched.ts";
+import { startPostgresProxy } from "../../test/support/proxies.ts";
+import app, { EFFECTS_TABLE } from "./app.ts";
+import type { Dice } from "./dice.ts";
+import { type FaultyAws, startFaultyAws } from "./faulty-aws.ts";
+import { Member } from "./fleet.ts";
+import { POISON_CARD, POISON_MAILBOX } from "./workload.ts";
+
+const WORKERS = 3;
+
+/** The whole system on loopback, with every fault that strikes single calls switched on. */
+export interface Stage {
+  readonly topology: Topology;
+  readonly postgres: LocalPostgres;
+  /** Straight to the database, past the proxy that loses answers. */
+  readonly pool: pg.Pool;
+  readonly aws: Aws;
+  readonly ses: SesStandIn;
+  readonly stripe: StripeStandIn;
+  readonly workers: Member[];
+  readonly supervisor: Member;
+  readonly surprises: string[];
+  close(): Promise<void>;
+}
+
+async function startSes(dice: Dice, aws: Aws, topology: Topology): Promise<SesStandIn> {
+  const topic = topology.topics.find(({ id }) => id === EMAIL_EVENTS_TOPIC);
+  async function publish(events: object[]): Promise<unknown[]> {
+    const entries = events.map((event, at) => ({ Id: String(at), Message: JSON.stringify(event) }));
+    const input = { TopicArn: topic && aws.topicArn(topic), PublishBatchRequestEntries: entries };
+    await aws.sns.send(new PublishBatchCommand(input), callDeadline());
+    return events;
+  }
+  const ses = await startSesStandIn({ onEvent: batched(publish, { size: 10, lingerMs: 50 }) });
+  ses.faults.set({ mode: "reject", match: POISON_MAILBOX });
+  ses.faults.choose = () => {
+    if (dice.strikes("SES: a timeout after success", 0.004)) return ["send-then-hang"];
+    if (dice.strikes("SES: a timeout after success, with no event", 0.001))
+      return ["send-then-hang", "lose-events"];
+    if (dice.strikes("SES: a timeout before sending", 0.001)) return ["hang"];
+    return dice.strikes("SES: a throttled call", 0.004) ? ["throttle"] : [];
+  };
+  return ses;
+}
+
+async function startStripe(dice: Dice): Promise<StripeStandIn> {
+  const stripe = await startStripeStandIn();
+  stripe.faults.set({ mode: "fail-and-replay", match: POISON_CARD });
+  stripe.faults.choose = () => {
+    // Stripe's own memory of a key would hide a call that should never have been repeated.
+    if (dice.strikes("Stripe: all idempotency keys forgotten", 0.01)) stripe.expireKeys();
+    if (dice.strikes("Stripe: a timeout after success", 0.003)) return ["charge-then-hang"];
+    if (dice.strikes("Stripe: a 500 after success", 0.002)) return ["charge-then-fail"];
+    if (dice.strikes("Stripe: a 500 before charging", 0.001)) return ["fail-before-charging"];
+    return dice.strikes("Stripe: a 429", 0.003) ? ["rate-limit"] : [];
+  };
+  return stripe;
+}
+
+export async function startStage(folder: string, dice: Dice, deletesEarly: boolean): Promise<Stage> {
+  const topology = planApp(app, LOCAL_STAGE);
+  const postgres = await startPostgres({ directory: join(folder, "postgres"), durable: false });
+  const pool = new pg.Pool({ connectionString: postgres.url, max: 3 });
+  // The campaign ends connections on purpose. Their queries report it.
+  pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+  await migrate(app, pool);
+  await pool.query(EFFECTS_TABLE);
+
+  const proxy = await startPostgresProxy(postgres.url);
+  proxy.losesAnswerTo = (sent) =>
+    /\bcommit\0/i.test(sent) && dice.strikes("PostgreSQL: a commit whose answer is lost", 0.0003);
+  const emulator: FaultyAws = await startFaultyAws(dice, deletesEarly);
+  const aws = connectAws(localAws(emulator.endpoint));
+  await provision(topology, aws);
+  emulator.isFaulty = true;
+  const [ses, stripe] = await Promise.all([startSes(dice, aws, topology), startStripe(dice)]);
+
+  const environment = {
+    ...localAwsEnvironment(emulator.endpoint),
+    AWS_ENDPOINT_URL_SES: ses.endpoint,
+    DATABASE_URL: proxy.url,
+    LOG_LEVEL: process.env.LOG_LEVEL ?? "warn",
+    // Processes start dozens of times.
+    NODE_COMPILE_CACHE: join(folder, "compiled"),
+    ONCEWARD_STAGE: LOCAL_STAGE,
+    ONCEWARD_EMAIL_FROM: "tickets@example.com",
+    ONCEWARD_EMAIL_CONFIGURATION_SET: topology.prefix,
+    STRIPE_KEY: "sk_test_local",
+    STRIPE_URL: stripe.endpoint,
+    TICKET_SIGNING_KEY: "local",
+  };
+  const surprises: string[] = [];
+  const start = async (name: string, command: "worker" | "supervisor"): Promise<Member> =>
+    new Member({
+      name,
+      command,
+      environment,
+      healthPort: await tryPort(),
+      logFolder: folder,
+      onPoisoned: () => dice.count("Worker: killed by a poison message"),
+      onSurprise: (what) => surprises.push(what),
+    });
+  const workers = await Promise.all(
+    Array.from({ length: WORKERS }, (_, at) => start(`worker-${at + 1}`, "worker")),
+  );
+  const supervisor = await start("supervisor", "supervisor");
+  const stopFleet = (): Promise<unknown> =>
+    Promise.all([...workers, supervisor].map((member) => member.stop()));
+  // A frozen process would outlive an interrupted campaign.
+  process.once("exit", stopFleet);
+
+  async function close(): Promise<void> {
+    await stopFleet();
+    proxy.close();
+    aws.close();
+    await Promise.all([ses.close(), stripe.close(), emulator.close(), pool.end()]);
+    await postgres.stop();
+  }
+  return { topology, postgres, pool, aws, ses, stripe, workers, supervisor, surprises, close };
+}
