@@ -8,6 +8,7 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import pg from "pg";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { surviveIdleErrors } from "../../db/connection.ts";
 import { migrate } from "../../db/migrate.ts";
 import { deployedDatabase } from "../../services/bin/deployed/database.ts";
 import { prepareDeployment } from "../../services/bin/deployed/prepare.ts";
@@ -79,8 +80,9 @@ describe.runIf(findPostgres())("against a PostgreSQL that is set up like RDS", (
   let env: Record<string, string>;
 
   async function query(config: pg.PoolConfig, text: string) {
-    const pool = new pg.Pool(config);
-    return (await pool.query(text).finally(() => pool.end())).rows;
+    const client = new pg.Client(config);
+    await client.connect();
+    return (await client.query(text).finally(() => client.end())).rows;
   }
   const administer = (text: string) => query({ connectionString: postgres.url }, text);
   const as = (user: string, more = {}) => deployedDatabase({ ...env, ONCEWARD_DATABASE_USER: user, ...more });
@@ -101,7 +103,7 @@ describe.runIf(findPostgres())("against a PostgreSQL that is set up like RDS", (
     await administer("alter system set ssl = on");
     // Only RDS can check an IAM token, so the roles that would send one are trusted.
     const rules = [
-      "host all onceward all scram-sha-256",
+      "host all postgres all scram-sha-256",
       "hostssl all master all scram-sha-256",
       "hostssl all +rds_iam all trust",
     ];
@@ -153,6 +155,7 @@ describe.runIf(findPostgres())("against a PostgreSQL that is set up like RDS", (
 
   test("a pool reconnects with the new password after a rotation", async () => {
     const pool = new pg.Pool({ ...as("master", { ONCEWARD_DATABASE_SECRET: "master" }), maxUses: 1 });
+    surviveIdleErrors(pool);
     await pool.query("select");
     await administer("alter role master password 'second'");
     await expect(pool.query("select")).rejects.toMatchObject({ code: "28P01" });
