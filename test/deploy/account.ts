@@ -9,6 +9,16 @@ import { createProject, printed } from "../support/project.ts";
 const TOOLS = join(ROOT, ".tools/deploy");
 export const PYTHON = join(TOOLS, "bin/python");
 
+export async function startMoto(port: number, environment: object) {
+  const moto = spawnProcess(
+    PYTHON,
+    [join(import.meta.dirname, "aws_emulator.py"), "-H", "127.0.0.1", "-p", `${port}`],
+    { ...environment, AWS_PROFILE: undefined, PYTHONDONTWRITEBYTECODE: "1" },
+  );
+  await printed(moto, /Running on/);
+  return moto;
+}
+
 /** A project folder, and an empty emulated account and database to deploy it to. */
 export async function openAccount(
   files: Record<string, string>,
@@ -36,16 +46,10 @@ export async function openAccount(
     DATABASE_URL: database.url,
     ONCEWARD_APP: appModule(cwd),
   };
-  const moto = spawnProcess(
-    PYTHON,
-    [join(import.meta.dirname, "aws_emulator.py"), "-H", "127.0.0.1", "-p", `${port}`],
-    {
-      ...swapped,
-      IMAGE_ENTRYPOINT: JSON.stringify([process.execPath, join(ROOT, "services/bin/onceward.ts")]),
-      PYTHONDONTWRITEBYTECODE: "1",
-    },
-  );
-  await printed(moto, /Running on/);
+  const moto = await startMoto(port, {
+    ...swapped,
+    IMAGE_ENTRYPOINT: JSON.stringify([process.execPath, join(ROOT, "services/bin/onceward.ts")]),
+  });
 
   async function run(command: string, args: string[], directory = cwd) {
     const env = {
