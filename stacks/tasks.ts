@@ -1,6 +1,6 @@
 import { EcsTaskDefinition } from "@cdktf/provider-aws/lib/ecs-task-definition/index.js";
 import type { ITerraformDependable } from "cdktf";
-import type { Settings } from "../services/app/settings.ts";
+import { heapFlags, type Settings } from "../services/app/settings.ts";
 import type { Access } from "./access.ts";
 import type { Context } from "./context.ts";
 import { createRole } from "./iam.ts";
@@ -58,7 +58,11 @@ export function createTask(context: Context, image: Image, process: Process): Ta
     assumedBy: "ecs-tasks",
     statements: [...image.pull, logs.write],
   });
-  const environment = { ...process.access.environment, AWS_REGION: options.region };
+  const environment = {
+    NODE_OPTIONS: heapFlags(size.memoryMiB).join(" "),
+    ...process.access.environment,
+    AWS_REGION: options.region,
+  };
   const container = {
     name: CONTAINER,
     image: image.uri,

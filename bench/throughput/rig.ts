@@ -8,6 +8,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { PurgeQueueCommand, SendMessageBatchCommand } from "@aws-sdk/client-sqs";
 import pLimit from "p-limit";
 import pg from "pg";
+import { DEFAULT_SETTINGS, heapFlags } from "../../services/app/settings.ts";
 import { consumerNamed, planApp } from "../../services/app/topology.ts";
 import { type Aws, connectAws } from "../../services/aws/aws.ts";
 import { queueDepth } from "../../services/aws/queue-depth.ts";
@@ -31,6 +32,12 @@ const topology = planApp(app, STAGE);
 
 /** A longer run is fed as it goes, which costs its rate but keeps the emulator small. */
 const MOST_QUEUED = 50_000;
+
+/** Each gets the heap that the stacks give a task of the default size. */
+const forkContender = (): ChildProcess =>
+  fork(join(import.meta.dirname, "contender.ts"), {
+    execArgv: [...process.execArgv, ...heapFlags(DEFAULT_SETTINGS.memoryMiB)],
+  });
 
 function answerOf<Answer>(child: ChildProcess): Promise<Answer> {
   return new Promise((resolve, reject) => {
@@ -95,7 +102,7 @@ export class Rig {
     await this.aws.sqs.send(new PurgeQueueCommand({ QueueUrl: queueUrl }));
     await pool.query("truncate receipts, peer_keys, onceward.open_events");
     await this.#feed(pool, entry, 0, Math.min(count, MOST_QUEUED));
-    const child = this.#processes.get(processName) ?? fork(join(import.meta.dirname, "contender.ts"));
+    const child = this.#processes.get(processName) ?? forkContender();
     this.#processes.set(processName, child);
     const databaseUrl = pool.options.connectionString as string;
     child.send({

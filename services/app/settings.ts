@@ -138,5 +138,14 @@ export function mergeSettings(...layers: (Partial<Settings> | undefined)[]): Set
   return Object.fromEntries(entries) as Settings;
 }
 
+/**
+ * Node sizes its heap by the memory that it can see, which may be the host's and not the task's.
+ * It then collects garbage late, and a worker that holds little grows to hundreds of megabytes.
+ */
+export const heapFlags = (memoryMiB: number): string[] => [
+  `--max-old-space-size=${Math.floor(memoryMiB * 0.6)}`,
+  `--max-semi-space-size=${Math.min(64, Math.floor(memoryMiB / 32))}`,
+];
+
 /** Database connections of the processes that are not workers. */
 export const POOL_SIZES = { supervisor: 6, api: 10, migrate: 2 } as const;
