@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Database } from "./connection.ts";
-import { consumers, deadLetters, jobs, outbox, parked } from "./schema.ts";
+import { consumers, deadLetters, jobs, openEvents, outbox, parked } from "./schema.ts";
 
 /** What may need a person, for one consumer. */
 export interface Trouble {
@@ -47,6 +47,13 @@ export async function countTrouble(db: Database): Promise<Map<string, Trouble>> 
   }
   return trouble;
 }
+
+/** The open event is neither parked nor a dead letter, so it ought to be in a queue or on its way there. */
+export const inNoTable = sql`
+  not exists (select from ${parked} stored
+    where stored.consumer = ${openEvents}.consumer and stored.event_id = ${openEvents}.event_id)
+  and not exists (select from ${deadLetters} letter where letter.resolved_at is null
+    and letter.consumer = ${openEvents}.consumer and letter.event_id = ${openEvents}.event_id)`;
 
 export type OutboxLag = {
   readonly unpublished: number;

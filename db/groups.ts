@@ -1,24 +1,27 @@
 import { and, asc, eq, sql } from "drizzle-orm";
 import type { Database } from "./connection.ts";
-import { openEvents, outbox } from "./schema.ts";
+import { jobs, openEvents, outbox } from "./schema.ts";
 
 /**
- * Gives each event that `publish` did not number a place at the end of its group, in this order.
- * The conflict clause covers a consumer that became ordered after the event was published.
+ * Gives a place in its group to each event that has none and whose job is open. One of our own,
+ * from a publisher that did not know this consumer yet, keeps its number. Others go to the end, in
+ * this order. The conflict clause covers a consumer that became ordered after the event was published.
  */
 export async function joinGroups(
   db: Database,
   consumer: string,
-  events: { eventId: string; groupId: string | null }[],
+  events: { eventId: string; groupId: string | null; jobId: string }[],
 ): Promise<void> {
-  const distinct = [
-    ...new Map(events.map(({ eventId, groupId }) => [eventId, { eventId, groupId }])).values(),
-  ];
+  const distinct = JSON.stringify(
+    [...new Map(events.map((event) => [event.eventId, event])).values()],
+    ["eventId", "groupId", "jobId"],
+  );
   await db.execute(sql`
     insert into ${openEvents} as open (consumer, event_id, group_id, position)
-    select ${consumer}, "eventId", "groupId", nextval('onceward.outbox_id_seq')
-    from json_to_recordset(${JSON.stringify(distinct)}) as received("eventId" uuid, "groupId" text)
-    where "groupId" is not null
+    select ${consumer}, "eventId", "groupId",
+      coalesce((select id from ${outbox} where event_id = "eventId"), nextval('onceward.outbox_id_seq'))
+    from json_to_recordset(${distinct}) as received("eventId" uuid, "groupId" text, "jobId" uuid)
+    where "groupId" is not null and (select resolved_at from ${jobs} where id = "jobId") is null
     on conflict (consumer, event_id) do update set group_id = excluded.group_id where open.group_id is null`);
 }
 

@@ -73,6 +73,9 @@ export async function addHistory(tx: Database, entries: HistoryEntry[]): Promise
   if (entries.length > 0) await tx.insert(history).values(entries);
 }
 
+export const countInterruptions = async (tx: Database, jobId: string): Promise<number> =>
+  tx.$count(history, and(eq(history.jobId, jobId), eq(history.kind, "interrupted")));
+
 /** Adds the entry unless this message has one of its kind: a message on its way to the DLQ comes by many times. */
 export async function addHistoryOnce(
   tx: Database,

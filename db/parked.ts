@@ -56,12 +56,14 @@ export async function wakeJob(tx: Database, jobId: string): Promise<void> {
 
 /**
  * Hands a parked message to the job that its body now names: its key could not be read before, or
- * the body was corrected. Refuses, with false, if the earlier job may have had an effect.
+ * the body was corrected. Refuses, with false, if the earlier job may have had an effect, or if a
+ * person gave it up.
  */
 export async function moveToJob(tx: Database, message: ParkedMessage, jobId: string): Promise<boolean> {
   const from = message.jobId;
   const earlier = await lockJob(tx, from);
   if (earlier && (earlier.unknownAt || earlier.result !== null || earlier.state === "running")) return false;
+  if (earlier?.state === "skipped" || earlier?.state === "discarded") return false;
   await tx.update(parked).set({ jobId }).where(eq(parked.id, message.id));
   await tx
     .update(deadLetters)

@@ -79,6 +79,7 @@ export type HistoryKind =
   | "invalid"
   | "exhausted"
   | "deferred"
+  | "interrupted" // the database failed under the handler
   | "unknown"
   | "reconciled" // detail: { outcome }
   | "held"

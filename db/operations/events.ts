@@ -1,13 +1,7 @@
 import { and, count, eq, exists, gt, gte, inArray, isNotNull, lt, lte, max, min, sql } from "drizzle-orm";
+import { inNoTable } from "../backlog.ts";
 import type { Database } from "../connection.ts";
-import { deadLetters, openEvents, outbox, parked } from "../schema.ts";
-
-/** The open event is neither parked nor a dead letter, so it ought to be in a queue or on its way there. */
-const inNoTable = sql`
-  not exists (select from ${parked} stored
-    where stored.consumer = ${openEvents}.consumer and stored.event_id = ${openEvents}.event_id)
-  and not exists (select from ${deadLetters} letter where letter.resolved_at is null
-    and letter.consumer = ${openEvents}.consumer and letter.event_id = ${openEvents}.event_id)`;
+import { openEvents, outbox } from "../schema.ts";
 
 export interface OpenCount {
   readonly consumer: string;

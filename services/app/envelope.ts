@@ -4,6 +4,7 @@ import { isUuid } from "./identity.ts";
 export type Envelope = {
   /** The event's own ID or, where it has none, its text. */
   readonly id: string;
+  readonly source?: string;
 } & (
   | { readonly kind: "unreadable" }
   | { readonly kind: "wake"; readonly parkedId: string }
@@ -47,6 +48,7 @@ function readPayload(text: string, json: unknown): Envelope {
     return { kind: "wake", id: text, parkedId: oncewardWake };
   }
   const id = typeof fields.id === "string" ? fields.id : text;
+  const source = typeof fields.source === "string" ? fields.source : undefined;
   if (typeof specversion === "string" && typeof type === "string") {
     const trace = fields.traceparent
       ? { traceparent: fields.traceparent, tracestate: fields.tracestate }
@@ -54,6 +56,7 @@ function readPayload(text: string, json: unknown): Envelope {
     return {
       kind: "event",
       id,
+      source,
       type,
       version: fields.dataversion,
       time: timeOf(fields.time),
@@ -62,7 +65,7 @@ function readPayload(text: string, json: unknown): Envelope {
     };
   }
   if (typeof detailType === "string" && "detail" in fields) {
-    return { kind: "event", id, type: detailType, time: timeOf(fields.time), data: fields.detail };
+    return { kind: "event", id, source, type: detailType, time: timeOf(fields.time), data: fields.detail };
   }
   // In bare JSON, `id` usually names an order or a customer, not the event.
   return { kind: "event", id: text, data: json };

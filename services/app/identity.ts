@@ -16,8 +16,9 @@ export const jobIdOf = (consumer: string, key: string): string => asUuid(digest(
 /** Identifies a stored body, and stands in for the job's ID while the key cannot be read. */
 export const bodyIdOf = (consumer: string, body: string): string => asUuid(digest("body", consumer, body));
 
-/** Other producers' IDs can be any text. */
-export const eventIdOf = (id: string): string => (isUuid(id) ? id : asUuid(digest("event", id)));
+/** Other producers' IDs can be any text, and are unique only within their source. */
+export const eventIdOf = ({ id, source = "" }: { id: string; source?: string }): string =>
+  isUuid(id) ? id : asUuid(digest("event", source, id));
 
 export const idempotencyKeyOf = (app: string, stage: string, consumer: string, key: string): string =>
   digest("idempotency", app, stage, consumer, key);

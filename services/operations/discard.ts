@@ -50,7 +50,7 @@ export async function planDiscard(context: Context, wanted: LetterFilter): Promi
   return { filter, counts, expected };
 }
 
-/** Gives these jobs up for good: their keys stay taken, so a later copy or replay does not run either. */
+/** Gives these jobs up for good: their keys stay taken, so a replay or a later copy of the key does not run. */
 export async function discard(
   context: Context,
   wanted: LetterFilter,

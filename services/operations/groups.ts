@@ -1,5 +1,6 @@
 import { type Database, inTransaction, withDatabase } from "../../db/connection.ts";
 import { finishJob, lockJob } from "../../db/jobs.ts";
+import { MISSING_HEAD } from "../../db/missing-heads.ts";
 import { blockingJobs, placesInGroups } from "../../db/operations/groups.ts";
 import type { Job } from "../../db/schema.ts";
 import { groupIdOf } from "../app/identity.ts";
@@ -76,6 +77,7 @@ export function resumeGroup(context: Context, name: GroupName, author: Author): 
         `The outcome of its head, ${head.key}, is unknown. Settle that with \`unknown reconcile\` or \`unknown resolve\`, and the group resumes.`,
       );
     }
+    if (head.cause === MISSING_HEAD) throw new Refusal(head.reason ?? MISSING_HEAD);
     await recordChange(tx, author, changeOf("group resume", head));
     await reopen(tx, head);
     await noteDecision(tx, head, "redriven", author);

@@ -82,6 +82,7 @@ const HISTORY_WORDS: Record<HistoryKind, string> = {
   invalid: "found invalid",
   exhausted: "out of attempts",
   deferred: "deferred",
+  interrupted: "interrupted by the database",
   unknown: "outcome unknown",
   reconciled: "reconciled",
   held: "held for a person",

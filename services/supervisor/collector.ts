@@ -47,7 +47,7 @@ async function collectMessage(
   const copy = storedCopyOf(plan.name, message);
   const jobId = (await jobOfMessage(tx, plan.name, message.id)) ?? copy.id;
   let { now, job } = await lockJobNow(tx, jobId);
-  const eventId = eventIdOf(envelope.id);
+  const eventId = eventIdOf(envelope);
   const groupId =
     job?.groupId ?? (plan.definition.ordered && message.groupId ? groupIdOf(message.groupId) : null);
 

@@ -19,6 +19,8 @@ const CALLS_AT_ONCE = 40;
 /** A commit wakes the relay at once. This is for refused events, and for a standby to take the lead. */
 const IDLE_MS = 500;
 const LONGEST_RETRY_SECONDS = 15;
+/** Calls that have not begun by then wait for the next round: the server ends a leader that is long silent. */
+const START_CALLS_WITHIN_MS = 4000;
 
 /** Publishes the outbox. Any number may run: one leads, for as long as its connection lasts. */
 export class Relay {
@@ -89,8 +91,12 @@ export class Relay {
 
   async #send(events: UnpublishedEvent[]): Promise<(UnpublishedEvent & { reason?: string })[]> {
     const { topology, aws } = this.#around;
-    const calls = [...Map.groupBy(events, (event) => event.topic).values()].flatMap(packCalls);
+    const calls = [...Map.groupBy(events, (event) => event.topic).values()]
+      .flatMap(packCalls)
+      .sort((a, b) => (a[0]?.refusals ?? 0) - (b[0]?.refusals ?? 0));
+    const lastStart = performance.now() + START_CALLS_WITHIN_MS;
     const outcomes = await this.#calls.map(calls, async (call) => {
+      if (performance.now() > lastStart) return [];
       const topic = topology.topics.find(({ id }) => id === call[0]?.topic);
       const results = await publishCall(aws, topic, call);
       return call.map((event, at) => ({ ...event, reason: results[at]?.reason }));

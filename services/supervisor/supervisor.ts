@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
-import { surviveIdleErrors } from "../../db/connection.ts";
+import { surviveIdleErrors, withDatabase } from "../../db/connection.ts";
+import { standInForMissingHeads } from "../../db/missing-heads.ts";
 import { deadLetterQueuesOf, planApp } from "../app/topology.ts";
 import { connectAws } from "../aws/aws.ts";
 import { OutageLog } from "../runtime/outage-log.ts";
@@ -14,6 +15,7 @@ import { wakeDue } from "./waker.ts";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 5000;
+const MISSING_HEADS_MS = 60_000;
 /** Every call in a round has a deadline, and all of them together come to less than this. */
 const STUCK_MS = 300_000;
 
@@ -66,6 +68,8 @@ export async function startSupervisor(options: ServiceOptions): Promise<Service>
     "the outbox relay": () => relay.round(),
     "waking parked messages": () => wakeDue(around),
     "sampling queues": () => sampleQueues(around),
+    "looking for missing heads": () =>
+      withDatabase(pool, standInForMissingHeads).then(() => MISSING_HEADS_MS),
     retention: () => pruneExpired(around),
     ...(onMetrics && { metrics: () => emitMetrics(around, onMetrics) }),
   };

@@ -98,7 +98,7 @@ async function readContent(
       problems.push(checked.problem);
       continue;
     }
-    const id = envelope.type === undefined ? eventIdOf(envelope.id) : envelope.id;
+    const id = envelope.type === undefined ? eventIdOf(envelope) : envelope.id;
     const { type, version } = definition;
     const event = { id, type, version, time: envelope.time ?? message.enqueuedAt, data: checked.data };
     const content = workOf(consumer, definition, event);
@@ -127,7 +127,7 @@ export async function readDelivery(
       ? jobIdOf(consumer.name, content.key)
       : (parked?.jobId ?? bodyIdOf(consumer.name, message.body));
   // A corrected body keeps the event ID, and so the place in its group, of the one that it replaces.
-  return { message, parked, jobId, eventId: parked?.eventId ?? eventIdOf(envelope.id), groupId, content };
+  return { message, parked, jobId, eventId: parked?.eventId ?? eventIdOf(envelope), groupId, content };
 }
 
 /** The job's row as it would be before its first run. */

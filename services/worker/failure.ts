@@ -4,9 +4,14 @@ import { codeOf, NeverRetry, NotPerformed, RetryLater, Unavailable } from "../ap
 import { messageOf, tellingCauses } from "../runtime/outage-log.ts";
 import { DeadlinePassed, WorkerStopping } from "./deadline.ts";
 
-/** Onceward's own statement failed, or the connection under a handler was lost. */
+/** Onceward's own statement failed, so the job cannot be the cause. */
 export class DatabaseDown extends Error {
   override readonly name = "DatabaseDown";
+}
+
+/** The connection was lost under a handler. Nearly always, that too is an outage. */
+export class ConnectionLost extends Error {
+  override readonly name = "ConnectionLost";
 }
 
 /**
@@ -36,6 +41,8 @@ export interface Failure {
   readonly blame: Blame;
   /** An outside call may have taken effect. */
   readonly unknown: boolean;
+  /** The database failed while the job's own code used it. */
+  readonly interrupted?: boolean;
   readonly waitSeconds?: number;
   /** For the database only: it may quote the message. */
   readonly reason: string;
@@ -54,7 +61,7 @@ function blameOf(error: unknown): Blame {
   if (error instanceof RetryLater) return "later";
   if (error instanceof Unavailable) return "dependency";
   if (error instanceof WorkerStopping) return "stop";
-  if (error instanceof DatabaseDown) return "database";
+  if (error instanceof DatabaseDown || error instanceof ConnectionLost) return "database";
   if (error instanceof CommitInDoubt) return "conflict";
   if (error instanceof DeadlinePassed) return error.stalled ? "stall" : "own";
   const codes = tellingCauses(error).map((link) => codeOf(link) ?? "");
@@ -71,9 +78,11 @@ export function failureOf(error: unknown, { unknown = false } = {}): Failure {
   const label = tellingCauses(error).map((link) =>
     link instanceof Error ? [link.constructor.name, codeOf(link)].filter(Boolean).join(" ") : typeof link,
   );
+  const blame = blameOf(error);
   return {
-    blame: blameOf(error),
+    blame,
     unknown,
+    interrupted: blame === "database" && !(error instanceof DatabaseDown),
     waitSeconds: error instanceof RetryLater ? error.seconds : undefined,
     reason: storableReason(messageOf(error)),
     label: label.join(" < "),

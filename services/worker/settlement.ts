@@ -1,5 +1,5 @@
 import { type Database, inTransaction } from "../../db/connection.ts";
-import { addHistory, lockJobNow, saveJob } from "../../db/jobs.ts";
+import { addHistory, countInterruptions, lockJobNow, saveJob } from "../../db/jobs.ts";
 import { wakeJob } from "../../db/parked.ts";
 import type { Job } from "../../db/schema.ts";
 import type { Reconciliation } from "../app/consumer.ts";
@@ -56,7 +56,17 @@ export function noteLateAnswer(
   });
 }
 
-function reportOf(before: Job, { job, kind, reason }: Transition, setback: Setback): Report | undefined {
+/** Between two of them the database worked, so a job that meets more is what breaks its connection. */
+const FREE_INTERRUPTIONS = 4;
+
+async function blamed(tx: Database, job: Job, failure: Failure): Promise<Failure> {
+  const isCause = failure.interrupted && (await countInterruptions(tx, job.id)) >= FREE_INTERRUPTIONS;
+  return isCause ? { ...failure, blame: "own" } : failure;
+}
+
+function reportOf(before: Job, transition: Transition, setback: Setback): Report | undefined {
+  const { job, reason } = transition;
+  const kind = transition.kind === "interrupted" ? "deferred" : transition.kind;
   if (kind !== "failed" && kind !== "deferred" && kind !== "unknown" && kind !== "held") return undefined;
   const label = "failure" in setback ? setback.failure.label : undefined;
   return {
@@ -98,7 +108,7 @@ export function settle(
     };
     const transition: Transition & Settlement =
       "failure" in setback
-        ? afterFailure(ended, plan, setback.failure, now)
+        ? afterFailure(ended, plan, await blamed(tx, job, setback.failure), now)
         : afterReconcile(ended, plan, setback.answer, lease?.startedAt ?? now, now);
     await saveJob(tx, transition.job);
     const { kind, detail, mayCallAgain } = transition;

@@ -46,7 +46,8 @@ export async function diagnose(runtime: Runtime, failure: Failure): Promise<Fail
   } else if (failure.unknown) {
     // With no probe, a run of lost answers is the only sign of an outage.
     breaker.providerFailed(failure.label);
-    return breaker.doubtsProvider ? outage : failure;
+    // Under "retry" each of them may be one more effect, and only the attempts put an end to that.
+    return breaker.doubtsProvider && plan.definition.whenUnknown !== "retry" ? outage : failure;
   }
   breaker.providerAnswered();
   return failure;

@@ -4,11 +4,13 @@ import {
   beginStatements,
   type Connection,
   checkOut,
+  rejectAfter,
   SwallowedError,
+  withConnection,
 } from "../../db/connection.ts";
 import { codeOf } from "../app/errors.ts";
 import { type Deadline, DeadlinePassed, WorkerStopping, withDeadline } from "./deadline.ts";
-import { CommitInDoubt, DatabaseDown } from "./failure.ts";
+import { CommitInDoubt, ConnectionLost, DatabaseDown } from "./failure.ts";
 import { Lanes, type Waiter } from "./lanes.ts";
 import type { Shift } from "./shift.ts";
 
@@ -35,6 +37,7 @@ interface Begun {
 
 /** The server's limit comes after the worker's own, which can name the cause. */
 const SERVER_MARGIN_MS = 500;
+const PING_MS = 3000;
 const IN_FAILED_TRANSACTION = "25P02";
 
 async function runBody(script: Script, { connection, opened }: Begun, deadline: Deadline): Promise<void> {
@@ -113,9 +116,20 @@ export class Transactions {
     const isCutOff = error instanceof DeadlinePassed || error instanceof WorkerStopping;
     if (isCutOff) connection?.destroy(error);
     else await connection?.rollBack();
-    const isOurs = error instanceof DeadlinePassed ? hasBegun || error.stalled : isCutOff;
-    if (!isOurs && (connection?.lost || !hasBegun))
+    if (error instanceof WorkerStopping || (error instanceof DeadlinePassed && error.stalled)) return error;
+    // In a failover, packets may just vanish, and that looks like a slow handler.
+    if (!hasBegun || (isCutOff && !(await this.#databaseAnswers())))
       return new DatabaseDown("The database failed.", { cause: error });
+    if (!isCutOff && connection?.lost)
+      return new ConnectionLost("The connection was lost.", { cause: error });
     return codeOf(error) === IN_FAILED_TRANSACTION ? new SwallowedError() : error;
+  }
+
+  #databaseAnswers(): Promise<boolean> {
+    const ping = withConnection(this.#pool, (connection) => connection.query("select"), PING_MS);
+    return rejectAfter(ping, PING_MS).then(
+      () => true,
+      () => false,
+    );
   }
 }

@@ -92,7 +92,7 @@ export function afterFailure(job: Job, plan: ConsumerPlan, failure: Failure, now
     crashedStep: blame === "stall" ? (job.step ?? "attempt") : job.crashedStep,
   };
   const givesUp = blame === "hopeless" || (spent && !unknown && outOfAttempts(failed, plan));
-  const kind = spent ? "failed" : "deferred";
+  const kind = spent ? "failed" : failure.interrupted ? "interrupted" : "deferred";
   return {
     job: givesUp ? exhausted(failed) : resting(failed, after(now, waitAfter(failure, spent, failed, plan))),
     kind: unknown ? "unknown" : kind,

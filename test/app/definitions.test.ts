@@ -90,14 +90,14 @@ test("what tables, queues and providers remember never changes", () => {
   expect({
     job: jobIdOf("email", "b-1"),
     body: bodyIdOf("email", "{}"),
-    event: eventIdOf("evt_1"),
+    event: eventIdOf({ source: "/shop", id: "evt_1" }),
     group: groupIdOf("Zoë"),
     idempotency: idempotencyKeyOf("shop", "production", "email", "b-1"),
     wake: wakeBody("id"),
   }).toMatchInlineSnapshot(`
     {
       "body": "092329fc-ce8e-aa88-6680-ff24da8a42e4",
-      "event": "15683fe6-e709-23b0-3309-0de8df343412",
+      "event": "22924a7d-86ca-b0ca-9504-cf93a57414fb",
       "group": "29303f72d8c0baab0b71103664ab0093875615665bb29443e7b9681fd5481f7b",
       "idempotency": "17383dbbcc38d2e314756fc7c96cfd716a3e8f954e122ca8e8cdc7f1de17b688",
       "job": "a924fb7c-14b2-3d52-8f0d-9f50d2ed8144",

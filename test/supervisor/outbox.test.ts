@@ -2,6 +2,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { describe, test } from "vitest";
 import { z } from "zod";
 import { defineEvent, InvalidEvent } from "../../services/index.ts";
+import { never } from "../support/proxies.ts";
 import { until } from "../support/until.ts";
 import { ids, placed, start, stepped, write } from "../worker/fixture.ts";
 
@@ -22,6 +23,17 @@ async function begin(t, system) {
 }
 
 describe.concurrent("G8: a committed event is published", () => {
+  test("while the calls to another topic hang", async (t) => {
+    const system = await start(t, { ordered: true }, { app: { events: [placed] } });
+    const sns = await system.awsProxy();
+    sns.intercept = ({ input }) => (input.TopicArn?.endsWith("-orders") ? never() : undefined);
+    for (const id of ids(170)) await system.publish(placed, { id });
+    await system.rows("update onceward.outbox set refusals = 3");
+    for (const id of ["s1", "s2"]) await system.publish(stepped, { id, group: "g" });
+    await Promise.all([system.consume(), system.supervisor({ aws: sns.aws })]);
+    await system.jobIs("orders", "s2", "done");
+    t.expect(await system.effects()).toEqual(["s1", "s2"]);
+  });
   test("and a rolled-back one never is, with Drizzle or with pg", async (t) => {
     const system = await start(t);
     await Promise.all([system.consume(), system.supervisor()]);

@@ -82,7 +82,7 @@ export async function startPostgresProxy(url: string) {
     }
     client.on("data", (data) => {
       losesAnswer ||= proxy.losesAnswerTo?.(data.toString()) ?? false;
-      upstream.write(data);
+      if (!proxy.isSilent) upstream.write(data);
     });
     upstream.on("data", (data) => (losesAnswer ? client.destroy() : client.write(data)));
   });
@@ -92,6 +92,8 @@ export async function startPostgresProxy(url: string) {
   const proxy = {
     url: own.href,
     isDown: false,
+    /** Drops what the client sends, with no reset. */
+    isSilent: false,
     refusals: 0,
     losesAnswerTo: undefined as ((sent: string) => boolean) | undefined,
     goDown() {

@@ -2,7 +2,7 @@ import { describe, test } from "vitest";
 import { defineEvent, NeverRetry, NotPerformed, RetryLater, Unavailable } from "../../services/index.ts";
 import { bodyOf } from "../support/harness.ts";
 import { until } from "../support/until.ts";
-import { ids, order, ordersApp, placed, start, write } from "./fixture.ts";
+import { ids, order, ordersApp, placed, start, stepped, write } from "./fixture.ts";
 
 const spent = async (system) =>
   (await system.rows("select coalesce(sum(attempts), 0)::int as n from onceward.jobs"))[0].n;
@@ -13,6 +13,24 @@ const fail = (error) => () => {
 };
 
 describe.concurrent("a message's own failures", () => {
+  test("include losing its connection every time", async (t) => {
+    const handle = (_, { query }) => query("select pg_terminate_backend(pg_backend_pid())");
+    const system = await start(t, { handle, attempts: 1 });
+    await Promise.all([system.consume(), system.supervisor()]);
+    await system.send("orders", order("a"));
+    await system.jobIs("orders", "a", "exhausted");
+    t.expect((await system.kinds("a")).slice(0, 5)).toEqual([...Array(4).fill("interrupted"), "failed"]);
+  });
+
+  test('include each unknown outcome under "retry", however many come in a row', async (t) => {
+    const calls = [];
+    const perform = ({ id }) => calls.push(id) && Promise.reject(new TypeError("a bug after the send"));
+    const system = await start(t, { whenUnknown: "retry", perform });
+    await Promise.all([system.consume(), system.supervisor()]);
+    await system.send("orders", [order("a"), order("b")]);
+    for (const id of ["a", "b"]) await system.jobIs("orders", id, "exhausted");
+    t.expect(calls.sort()).toEqual(["a", "a", "a", "b", "b", "b"]);
+  });
   test("each is stored with its reason, attempt and message, backs off, and the last reaches the DLQ", async (t) => {
     const system = await start(t, { handle: fail(new Error("no such show")), retryWaitSeconds: [1, 2] });
     const proxy = await system.awsProxy();
@@ -85,6 +103,22 @@ describe.concurrent("a message's own failures", () => {
 });
 
 describe.concurrent("G6: nothing else spends an attempt", () => {
+  test("a database that goes silent under a handler", async (t) => {
+    let runs = 0;
+    const handle = (data, context) => {
+      postgres.isSilent = ++runs === 1;
+      return write(data, context);
+    };
+    const system = await start(t, { ordered: true, handle, timeoutSeconds: 2, attempts: 1 });
+    const postgres = await system.postgresProxy();
+    await system.consume({ pool: postgres.pool });
+    await system.send("orders", bodyOf(stepped, { id: "a", group: "g" }));
+    await until("the breaker is open", () => system.logs.some(({ msg }) => msg === "breaker open"));
+    postgres.goDown();
+    Object.assign(postgres, { isDown: false, isSilent: false });
+    await system.jobIs("orders", "a", "done");
+    t.expect([await spent(system), await system.effects()]).toEqual([0, ["a"]]);
+  });
   test("RetryLater waits in the queue, and is parked before its receives run out", async (t) => {
     let runs = 0;
     const handle = (data, context) =>
