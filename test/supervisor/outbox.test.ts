@@ -115,7 +115,7 @@ describe.concurrent("G8: a committed event is published", () => {
         `<member><Id>${input[`${member}.Id`]}</Id><Code>Nope</Code><SenderFault>true</SenderFault></member>`;
       const [bad, good] = [true, false].map((isBad) =>
         members
-          .filter((member) => input[`${member}.Message`].includes("a1") === isBad)
+          .filter((member) => input[`${member}.Message`].includes('"a1"') === isBad)
           .map(entry)
           .join(""),
       );
