@@ -2,7 +2,7 @@ import { Sesv2ConfigurationSet } from "@cdktf/provider-aws/lib/sesv2-configurati
 import { Sesv2ConfigurationSetEventDestination } from "@cdktf/provider-aws/lib/sesv2-configuration-set-event-destination/index.js";
 import { Sesv2EmailIdentity } from "@cdktf/provider-aws/lib/sesv2-email-identity/index.js";
 import { Fn, type ITerraformDependable } from "cdktf";
-import { EMAIL_EVENTS_TOPIC } from "../services/app/topology.ts";
+import { EMAIL_EVENTS_TOPIC } from "../services/app/app.ts";
 import type { Access } from "./access.ts";
 import { arnOf, askForAddress, type Context, literal } from "./context.ts";
 import { allow } from "./iam.ts";

@@ -1,10 +1,10 @@
 import { SnsTopicSubscription } from "@cdktf/provider-aws/lib/sns-topic-subscription/index.js";
 import { SqsQueue, type SqsQueueConfig } from "@cdktf/provider-aws/lib/sqs-queue/index.js";
 import type { ITerraformDependable } from "cdktf";
+import { EMAIL_EVENTS_TOPIC } from "../services/app/app.ts";
 import {
   type ConsumerPlan,
   deadLetterQueuesOf,
-  EMAIL_EVENTS_TOPIC,
   type QueuePlan,
   type TopicPlan,
 } from "../services/app/topology.ts";

@@ -1,7 +1,7 @@
 import { KmsKey } from "@cdktf/provider-aws/lib/kms-key/index.js";
 import { SnsTopic } from "@cdktf/provider-aws/lib/sns-topic/index.js";
 import { SnsTopicSubscription } from "@cdktf/provider-aws/lib/sns-topic-subscription/index.js";
-import { EMAIL_EVENTS_TOPIC } from "../services/app/topology.ts";
+import { EMAIL_EVENTS_TOPIC } from "../services/app/app.ts";
 import type { Access } from "./access.ts";
 import { arnOf, askForAddress, type Context } from "./context.ts";
 import { allow, denyWithoutTls, policyOf, type Statement } from "./iam.ts";

@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { PublishBatchCommand } from "@aws-sdk/client-sns";
 import pg from "pg";
-import { EMAIL_EVENTS_TOPIC, LOCAL_STAGE, planApp, type Topology } from "../../services/app/topology.ts";
+import { EMAIL_EVENTS_TOPIC } from "../../services/app/app.ts";
+import { LOCAL_STAGE, planApp, type Topology } from "../../services/app/topology.ts";
 import { type Aws, callDeadline, connectAws } from "../../services/aws/aws.ts";
 import { migrate } from "../../services/index.ts";
 import { localAws, localAwsEnvironment } from "../../services/local/emulator.ts";

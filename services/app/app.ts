@@ -27,8 +27,10 @@ export interface AppDefinition {
   readonly migrations?: URL | string;
   /** Settings for every consumer that does not give its own. */
   readonly defaults?: Partial<Settings>;
-  /** Settings for one stage, by consumer: `{ production: { email: { maxTasks: 20 } } }`. */
-  readonly stages?: Readonly<Record<string, Readonly<Record<string, Partial<Settings>>>>>;
+  /** Settings and variables for one stage, by consumer: `{ production: { email: { maxTasks: 20 } } }`. */
+  readonly stages?: Readonly<
+    Record<string, Readonly<Record<string, Partial<Settings> & Pick<Needs, "environment">>>>
+  >;
   /** Secrets that get a random value instead of waiting for a person to fill them in. */
   readonly generatedSecrets?: readonly string[];
   /** How long history, resolved dead letters and published events (for replay) are kept. 30 by default. */
@@ -36,6 +38,9 @@ export interface AppDefinition {
   /** Set it to false if no supervisor runs. Nothing is parked then, since nothing would wake it. */
   readonly supervisor?: boolean;
 }
+
+/** The topic, as events name it, to which the SES configuration set publishes. */
+export const EMAIL_EVENTS_TOPIC = "email-events";
 
 export const eventsOf = (app: AppDefinition): EventDefinition[] => [
   ...new Set([...(app.events ?? []), ...app.consumers.flatMap((consumer) => consumer.events)]),

@@ -1,3 +1,4 @@
+import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Casing, ExtractTablesWithRelations } from "drizzle-orm";
 import type { NodePgDatabase, NodePgTransaction } from "drizzle-orm/node-postgres";
 import type { QueryResult, QueryResultRow } from "pg";
@@ -76,6 +77,17 @@ export interface LambdaSettings {
   reservedConcurrency?: number;
 }
 
+/** A value after its trip through JSON, in which a Date, for one, becomes a string. */
+export type AsJson<Value> = unknown extends Value
+  ? Value
+  : Value extends { toJSON(): infer Json }
+    ? Json
+    : Value extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown> | ((...args: never[]) => unknown)
+      ? unknown
+      : Value extends object
+        ? { [Field in keyof Value]: AsJson<Value[Field]> }
+        : Value;
+
 type Awaitable<Value> = Value | PromiseLike<Value>;
 
 export interface ConsumerDefinition<
@@ -129,10 +141,12 @@ export interface ConsumerDefinition<
   ): Awaitable<Reconciliation<NoInfer<Result>>>;
   /** If nobody can tell: wait for a person (the default), or call again and record a possible duplicate. */
   readonly whenUnknown?: "hold" | "retry";
+  /** Checks the result that a person gives for a held job, before `record` gets it. */
+  readonly resultSchema?: StandardSchemaV1;
   /** Writes `perform`'s result, in the transaction that completes the job. */
   record?(
     data: EventData<Event>,
-    result: NoInfer<Result>,
+    result: NoInfer<AsJson<Result>>,
     context: TransactionContext<Client, Tables> & JobContext<Event>,
   ): Awaitable<unknown>;
 }

@@ -43,15 +43,21 @@ export function defineEvent<
 
 const ISSUES_SHOWN = 10;
 
-export async function checkData(
-  event: EventDefinition,
+type Checked = { data: unknown } | { problem: string };
+
+export async function checkValue(
+  subject: string,
+  schema: StandardSchemaV1,
   value: unknown,
-): Promise<{ data: unknown } | { problem: string }> {
-  const result = await event.schema["~standard"].validate(value);
+): Promise<Checked> {
+  const result = await schema["~standard"].validate(value);
   if (!result.issues) return { data: result.value };
   const issues = result.issues.slice(0, ISSUES_SHOWN).map(({ path = [], message }) => {
     const field = path.map((step) => String(typeof step === "object" ? step.key : step)).join(".");
     return field ? `${field}: ${message}` : message;
   });
-  return { problem: `${event.type} v${event.version} does not match its schema: ${issues.join("; ")}` };
+  return { problem: `${subject} does not match its schema: ${issues.join("; ")}` };
 }
+
+export const checkData = (event: EventDefinition, value: unknown): Promise<Checked> =>
+  checkValue(`${event.type} v${event.version}`, event.schema, value);

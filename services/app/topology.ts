@@ -8,9 +8,6 @@ import { nameProblems } from "./validate.ts";
 /** The stage of `onceward dev` and of the compose file. It is never deployed. */
 export const LOCAL_STAGE = "local";
 
-/** The topic, as events name it, to which the SES configuration set publishes. */
-export const EMAIL_EVENTS_TOPIC = "email-events";
-
 /** The SNS message attribute that subscriptions filter on. */
 export const TYPE_ATTRIBUTE = "type";
 
@@ -149,8 +146,10 @@ export function planApp(app: AppDefinition, stage: string): Topology {
     prefix,
     topics,
     consumers: app.consumers.map((consumer) => {
-      const settings = mergeSettings(app.defaults, consumer, local, app.stages?.[stage]?.[consumer.name]);
-      return planConsumer(consumer, settings, `${prefix}-${consumer.name}`, topics);
+      const staged = app.stages?.[stage]?.[consumer.name];
+      const settings = mergeSettings(app.defaults, consumer, local, staged);
+      const environment = { ...consumer.environment, ...staged?.environment };
+      return planConsumer({ ...consumer, environment }, settings, `${prefix}-${consumer.name}`, topics);
     }),
     emailConfigurationSet: app.consumers.some((consumer) => consumer.sendsEmail) ? prefix : undefined,
     historyRetentionDays: app.historyRetentionDays ?? 30,

@@ -1,4 +1,4 @@
-import { type AppDefinition, eventsOf } from "./app.ts";
+import { type AppDefinition, EMAIL_EVENTS_TOPIC, eventsOf } from "./app.ts";
 import type { ConsumerDefinition, LambdaSettings, Needs } from "./consumer.ts";
 import type { EventDefinition } from "./event.ts";
 import { type Rule, ruleProblems, SETTING_NAMES, whole } from "./settings.ts";
@@ -21,7 +21,7 @@ const FUNCTIONS = [
 ] as const;
 const CONSUMER_OPTIONS = [
   ...["name", "events", "ordered", "queue", "drizzle", "runOn", "lambda", "sendsEmail", "whenUnknown"],
-  ...["environment", "secrets", "grants", ...FUNCTIONS, ...SETTING_NAMES],
+  ...["resultSchema", "environment", "secrets", "grants", ...FUNCTIONS, ...SETTING_NAMES],
 ];
 const APP_OPTIONS = [
   ...["name", "consumers", "events", "api", "migrations", "defaults", "stages", "generatedSecrets"],
@@ -35,6 +35,8 @@ const LAMBDA_RULES: Record<keyof LambdaSettings, Rule> = {
   maxConcurrency: whole(2, 1000),
   reservedConcurrency: whole(1, 100_000),
 };
+
+const NO_SCHEMA = "is no Standard Schema. Use zod, Valibot or ArkType.";
 
 type Problems = Iterable<string>;
 
@@ -69,7 +71,7 @@ function* eventProblems(event: EventDefinition): Problems {
   if (typeof event.type !== "string" || !/^[\x21-\x7e][\x20-\x7e]{0,199}$/.test(event.type)) {
     yield 'its type must be 1 to 200 ASCII characters. Use one such as "booking.confirmed".';
   }
-  if (!event.schema?.["~standard"]) yield "its schema is no Standard Schema. Use zod, Valibot or ArkType.";
+  if (!event.schema?.["~standard"]) yield `its schema ${NO_SCHEMA}`;
   if (event.topic === undefined) {
     if (!event.external)
       yield "it has no topic. Name one, or set external: true if another producer sends it.";
@@ -112,10 +114,11 @@ function* handlerProblems(consumer: ConsumerDefinition): Problems {
   if (forms.length !== 1) {
     yield `it has ${forms.join(" and ") || "no handler"}. Give it exactly one of handle, handleBatch and perform.`;
   }
-  for (const name of ["record", "reconcile", "whenUnknown"] as const) {
+  for (const name of ["record", "reconcile", "whenUnknown", "resultSchema"] as const) {
     if (consumer[name] && !consumer.perform)
       yield `${name} belongs with perform. Add perform, or remove ${name}.`;
   }
+  if (consumer.resultSchema && !consumer.resultSchema["~standard"]) yield `its resultSchema ${NO_SCHEMA}`;
   if (![undefined, "hold", "retry"].includes(consumer.whenUnknown))
     yield 'set whenUnknown to "hold" or "retry".';
 }
@@ -160,12 +163,22 @@ function* consumerProblems(consumer: ConsumerDefinition): Problems {
 
 function* stageProblems(app: AppDefinition): Problems {
   for (const [stage, overrides] of Object.entries(app.stages ?? {})) {
-    for (const [name, settings] of Object.entries(overrides)) {
+    for (const [name, { environment, ...settings }] of Object.entries(overrides)) {
       if (!app.consumers.some((consumer) => consumer.name === name)) {
         yield `stages.${stage} names "${name}", which is no consumer. Correct or remove it.`;
       }
-      yield* within(`stages.${stage}.${name}`, settingProblems(settings));
+      yield* within(`stages.${stage}.${name}`, [
+        ...settingProblems(settings),
+        ...needsProblems({ environment }),
+      ]);
     }
+  }
+}
+
+function* emailProblems({ consumers }: AppDefinition): Problems {
+  const sender = consumers.find((consumer) => consumer.sendsEmail);
+  if (sender && !consumers.some(({ events }) => events.some(({ topic }) => topic === EMAIL_EVENTS_TOPIC))) {
+    yield `"${sender.name}" sends email, but nothing reads SES's events. Add emailEventsConsumer from onceward/email to the consumers.`;
   }
 }
 
@@ -196,6 +209,7 @@ export function appProblems(app: AppDefinition): string[] {
     ...within("defaults", settingProblems(app.defaults ?? {})),
     ...within("api", needsProblems(app.api ?? {})),
     ...stageProblems(app),
+    ...emailProblems(app),
     ...events.flatMap((event) => within(`event "${event.type}"`, eventProblems(event))),
     ...topicProblems(events),
     ...[...sameName].map((name) => `two consumers are named "${name}". Rename one.`),

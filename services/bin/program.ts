@@ -1,9 +1,10 @@
+import { createRequire, findPackageJSON } from "node:module";
 import { Command } from "commander";
 import type { AppDefinition } from "../app/app.ts";
 import { planApp } from "../app/topology.ts";
 import { registerOperations } from "../cli/index.ts";
 import { registerDev } from "../local/command.ts";
-import { messageOf } from "../runtime/outage-log.ts";
+import { isBug, messageOf } from "../runtime/outage-log.ts";
 import { openPool, stage } from "./configuration.ts";
 import { adoptLocalRun, loadApp } from "./project.ts";
 import { runApi, runMigrations, runSupervisor, runWorkers } from "./services.ts";
@@ -13,6 +14,7 @@ const WRONG_USE = 2;
 
 const program = new Command("onceward")
   .description("Background jobs on SNS, SQS and Postgres that take effect once.")
+  .version(createRequire(import.meta.url)(findPackageJSON(import.meta.url) as string).version)
   .option(
     "--app <file>",
     "the module that exports the app (default: ONCEWARD_APP, or onceward.app in package.json)",
@@ -65,8 +67,6 @@ registerOperations(program, async () => {
 try {
   await program.parseAsync();
 } catch (error) {
-  // A fault in the app's own code needs its place, and one of Onceward's messages does not.
-  const isBug = [SyntaxError, TypeError, ReferenceError].some((kind) => error instanceof kind);
-  console.error(isBug ? error : `onceward: ${messageOf(error)}`);
+  console.error(isBug(error) ? error : `onceward: ${messageOf(error)}`);
   process.exit(error instanceof Error && error.name === "DefinitionError" ? WRONG_USE : 1);
 }

@@ -72,6 +72,7 @@ export function declareDeadLetters(program: Command, run: Run): void {
     )
     .option("--wait <seconds>", "how long they may take", whole, REDRIVE_DEFAULTS.waitSeconds)
     .option("--body <file>", "a corrected body for one dead letter, or - for standard input")
+    .option("--new-key", "let that body change the job's key")
     .action(run(async () => (await import("./repair.ts")).redriveLetters));
 
   examples(

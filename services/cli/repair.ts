@@ -1,8 +1,9 @@
 import type { Context } from "../operations/context.ts";
+import { MAX_BODY_MIB } from "../operations/correction.ts";
 import type { LetterFilter } from "../operations/dead-letters.ts";
 import { discard, discardWords, planDiscard } from "../operations/discard.ts";
 import { Refusal } from "../operations/errors.ts";
-import { MAX_BODY_MIB, planRedrive, redrive, redriveWords } from "../operations/redrive.ts";
+import { planRedrive, redrive, redriveWords } from "../operations/redrive.ts";
 import { counted, duration, number } from "../operations/words.ts";
 import { countsTable, type FilterOptions, filterOf } from "./dead-letters.ts";
 import { authorOf, type ChangeOptions, NEEDS_A_PERSON, readText, report, watched } from "./terminal.ts";
@@ -15,6 +16,7 @@ interface RedriveOptions extends RepairOptions {
   readonly canaries: number;
   readonly wait: number;
   readonly body?: string;
+  readonly newKey?: boolean;
 }
 
 const selectionOf = (options: FilterOptions, ids: number[]): LetterFilter => ({
@@ -27,15 +29,24 @@ export async function redriveLetters(
   options: RedriveOptions,
   ids: number[],
 ): Promise<void> {
-  const { count, rate, canaries, wait: waitSeconds, body } = options;
+  const { count, rate, canaries, wait: waitSeconds, body, newKey } = options;
   const correctedBody = body === undefined ? undefined : await readText(body, MAX_BODY_MIB);
-  const request = { filter: selectionOf(options, ids), count, rate, canaries, waitSeconds, correctedBody };
+  const request = {
+    filter: selectionOf(options, ids),
+    count,
+    rate,
+    canaries,
+    waitSeconds,
+    correctedBody,
+    newKey,
+  };
   if (options.dryRun) {
-    const { counts, total } = await planRedrive(context, request);
-    return report(options, { total, counts }, () => [
+    const { counts, total, corrected } = await planRedrive(context, request);
+    return report(options, { total, counts, corrected }, () => [
       ...countsTable(counts),
       "",
       `Would redrive ${counted(total, "dead letter")}, at ${number(rate)} a second, in about ${duration(total / rate)}.`,
+      ...(corrected ? [`It would run with the corrected body, under the key "${corrected.to}".`] : []),
     ]);
   }
   const result = await watched((watch) => redrive(context, request, authorOf(options), watch));

@@ -1,4 +1,4 @@
-import { createReadStream } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { hostname, userInfo } from "node:os";
 import type { Author, Watch } from "../operations/context.ts";
 import { Refusal } from "../operations/errors.ts";
@@ -99,6 +99,8 @@ export async function watched<Result>(work: (watch: Required<Watch>) => Promise<
 /** Reads a file, or standard input for "-". */
 export async function readText(file: string, maxMiB: number): Promise<string> {
   if (file === "-" && process.stdin.isTTY) throw new Refusal("Name a file, or pipe one in.");
+  if (file !== "-" && !existsSync(file))
+    throw new Refusal(`There is no file ${file}. To pipe text in, give - as the file.`);
   const name = file === "-" ? "The input" : file;
   const chunks: Buffer[] = [];
   let bytes = 0;

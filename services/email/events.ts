@@ -1,9 +1,9 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { addEmailEvents, type Suppression, suppressAddresses } from "../../db/email.ts";
+import { EMAIL_EVENTS_TOPIC } from "../app/app.ts";
 import { type ConsumerDefinition, defineConsumer } from "../app/consumer.ts";
 import { defineEvent } from "../app/event.ts";
 import { isUuid } from "../app/identity.ts";
-import { EMAIL_EVENTS_TOPIC } from "../app/topology.ts";
 import { parseAddress } from "./address.ts";
 
 /** The SES message tag that names the job. It comes back in every event about that email. */
@@ -65,6 +65,8 @@ export const emailEventsConsumer: ConsumerDefinition = defineConsumer({
   name: "email-events",
   events: [defineEvent({ type: "ses.event", topic: EMAIL_EVENTS_TOPIC, external: true, schema })],
   key: (report) => report.key,
+  // Its batches are quick, and every app with email pays for these connections.
+  poolSize: 2,
   async handleBatch(reports, { tx }): Promise<void> {
     await addEmailEvents(
       tx,

@@ -26,7 +26,8 @@ const utf8 = (text: string): { Data: string; Charset: string } => ({
 });
 
 export function connectSes(environment: SetupContext["environment"]): Mailer {
-  const from = environment.ONCEWARD_EMAIL_FROM ?? "";
+  const from = environment.ONCEWARD_EMAIL_FROM;
+  if (!from) throw new Error("ONCEWARD_EMAIL_FROM is not set. Set it to the sender's address.");
   const sender = parseAddress(from);
   if ("problem" in sender) throw new Error(`ONCEWARD_EMAIL_FROM ${sender.problem}.`);
   const ses = new SESClient({

@@ -3,7 +3,7 @@ import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { levels } from "pino";
 import type { AppDefinition } from "../app/app.ts";
-import { messageOf } from "../runtime/outage-log.ts";
+import { isBug, messageOf } from "../runtime/outage-log.ts";
 import { holdLock } from "./lock.ts";
 import { formatLine, type LogLine } from "./log-line.ts";
 import { afresh, loadExtension } from "./project.ts";
@@ -56,7 +56,8 @@ async function reload(system: LocalSystem, { loadApp }: DevOptions, signal: Abor
     await run(system, await afresh(loadApp));
     say("reloaded");
   } catch (error) {
-    if (!signal.aborted) say(`${messageOf(error)}\nnot reloaded; waiting for the next change`);
+    const text = (isBug(error) && error.stack?.replace(/\n +at .*node:internal.*/g, "")) || messageOf(error);
+    if (!signal.aborted) say(`${text}\nnot reloaded; waiting for the next change`);
   }
 }
 

@@ -1,5 +1,6 @@
 import { PublishCommand } from "@aws-sdk/client-sns";
-import { EMAIL_EVENTS_TOPIC, type Topology } from "../app/topology.ts";
+import { EMAIL_EVENTS_TOPIC } from "../app/app.ts";
+import type { Topology } from "../app/topology.ts";
 import { type Aws, callDeadline, connectAws } from "../aws/aws.ts";
 import { localAws, localAwsEnvironment, startEmulator } from "./emulator.ts";
 import type { LocalExtension, LocalStandIns } from "./extension.ts";

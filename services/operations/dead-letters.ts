@@ -83,6 +83,11 @@ export async function pinSelection(
   context: Context,
   filter: LetterFilter,
 ): Promise<{ filter: LetterFilter; counts: LetterCount[] }> {
+  const { ids = [] } = filter;
+  const known = await listLetters(context, { ids, includeResolved: true }, ids.length);
+  const knownIds = new Set(known.map(({ id }) => id));
+  const unknown = ids.filter((id) => !knownIds.has(id));
+  if (unknown.length > 0) throw new Refusal(`There is no dead letter ${unknown.join(" or ")}.`);
   const idle = { ...filter, exceptRedriving: true };
   const counts = await summarizeLetters(context, idle);
   const through = counts.reduce((last, row) => Math.max(last, row.lastId), 0);

@@ -3,16 +3,14 @@ import { lockJob } from "../../db/jobs.ts";
 import { type LetterCount, readLetter } from "../../db/operations/dead-letters.ts";
 import { canariesFirst, watchCanaries } from "./canary.ts";
 import { type Author, type Context, recordChange, requireSupervisor, type Watch } from "./context.ts";
-import { type Letter, type LetterFilter, pinSelection, totalOf } from "./dead-letters.ts";
+import { checkCorrection, correctionRefused } from "./correction.ts";
+import { type Letter, type LetterFilter, listLetters, pinSelection, totalOf } from "./dead-letters.ts";
 import { Refusal } from "./errors.ts";
-import { parseJson, REDRIVE_DEFAULTS } from "./input.ts";
+import { REDRIVE_DEFAULTS } from "./input.ts";
 import { isUnknown } from "./job.ts";
 import { pacer } from "./pace.ts";
 import { noteDecision, reopen } from "./reopen.ts";
 import { counted, number } from "./words.ts";
-
-/** SQS's own limit, so no worker meets a body that it could not have received. */
-export const MAX_BODY_MIB = 1;
 
 export interface RedriveRequest extends Partial<typeof REDRIVE_DEFAULTS> {
   readonly filter: LetterFilter;
@@ -20,6 +18,8 @@ export interface RedriveRequest extends Partial<typeof REDRIVE_DEFAULTS> {
   readonly count?: number;
   /** Replaces the body of the one dead letter that the filter names. */
   readonly correctedBody?: string;
+  /** Lets that body give the job another key. */
+  readonly newKey?: boolean;
 }
 
 export interface RedrivePlan {
@@ -27,6 +27,8 @@ export interface RedrivePlan {
   readonly counts: readonly LetterCount[];
   /** How many would be sent. */
   readonly total: number;
+  /** For a corrected body: the job's key before and after. */
+  readonly corrected?: { readonly from: string | null; readonly to: string };
 }
 
 export interface RedriveReport {
@@ -38,27 +40,25 @@ export interface RedriveReport {
   halted: string | null;
 }
 
-function checkCorrection(body: string, counts: readonly LetterCount[]): void {
-  if (totalOf(counts) !== 1) {
-    throw new Refusal(`A corrected body is for one dead letter, and ${number(totalOf(counts))} match.`);
-  }
-  if (Buffer.byteLength(body) > MAX_BODY_MIB * 2 ** 20)
-    throw new Refusal("The corrected body is over SQS's 1 MiB.");
-  parseJson(body, "The corrected body");
-  if (["outcome_unknown", "not_recorded"].includes(counts[0]?.meaning ?? "")) throw correctionRefused();
-}
-
-const correctionRefused = (): Refusal =>
-  new Refusal(
-    "This job's outside call happened, or may have, with the old body, so the body cannot change. Redrive it as it is, or settle it with `unknown resolve`.",
-  );
+const NONE_WAITS =
+  "No open dead letter matches. One that was redriven can be sent again once its new attempts have failed.";
 
 /** The dry run. */
 export async function planRedrive(context: Context, request: RedriveRequest): Promise<RedrivePlan> {
   requireSupervisor(context.topology, "A redrive");
   const { filter, counts } = await pinSelection(context, request.filter);
-  if (request.correctedBody !== undefined) checkCorrection(request.correctedBody, counts);
-  return { filter, counts, total: Math.min(totalOf(counts), request.count ?? Number.POSITIVE_INFINITY) };
+  const plan = {
+    filter,
+    counts,
+    total: Math.min(totalOf(counts), request.count ?? Number.POSITIVE_INFINITY),
+  };
+  if (request.correctedBody === undefined) return plan;
+  const [letter, second] = await listLetters(context, filter, 2);
+  if (!letter) throw new Refusal(NONE_WAITS);
+  if (second)
+    throw new Refusal(`A corrected body is for one dead letter, and ${number(totalOf(counts))} match.`);
+  const to = await checkCorrection(context, letter, request.correctedBody, request.newKey === true);
+  return { ...plan, corrected: { from: letter.key, to } };
 }
 
 /** One transaction, so a crash leaves each dead letter either redriven or untouched. */
@@ -98,7 +98,7 @@ export async function redrive(
   const plan = await planRedrive(context, request);
   const report: RedriveReport = { sent: 0, skipped: 0, held: 0, halted: null };
   if (plan.total === 0) return report;
-  const detail = { filter: request.filter, count: plan.total, rate, corrected: correctedBody !== undefined };
+  const detail = { filter: request.filter, count: plan.total, rate, corrected: plan.corrected };
   await withDatabase(context.pool, (db) =>
     recordChange(db, author, { action: "dlq redrive", consumer: request.filter.consumer, detail }),
   );
@@ -125,9 +125,7 @@ export async function redrive(
 
 export const redriveWords = ({ sent, skipped, held, halted }: RedriveReport): string[] => [
   `Redrove ${counted(sent, "dead letter")}.`,
-  ...(sent + skipped + held === 0 && !halted
-    ? ["None matches that is open and not being redriven already."]
-    : []),
+  ...(sent + skipped + held === 0 && !halted ? [NONE_WAITS] : []),
   ...(skipped ? [`Skipped ${number(skipped)} that no longer needed it.`] : []),
   ...(held ? [`Left ${number(held)} whose outcome is unknown and held for a person.`] : []),
   ...(halted ? [`Halted, because ${halted}`] : []),

@@ -2,8 +2,9 @@ import { inTransaction, withDatabase } from "../../db/connection.ts";
 import { lastOutboxId, type PublishedEvent, publishedEvents } from "../../db/operations/events.ts";
 import { replayEvents } from "../../db/replay.ts";
 import type { ConsumerDefinition } from "../app/consumer.ts";
-import { checkData } from "../app/event.ts";
+import { readEnvelope } from "../app/envelope.ts";
 import { consumerNamed } from "../app/topology.ts";
+import { readContent } from "../runtime/content.ts";
 import { type Author, type Context, recordChange, requireSupervisor, type Watch } from "./context.ts";
 import { REPLAY_RATE } from "./input.ts";
 import { pacer } from "./pace.ts";
@@ -22,15 +23,8 @@ export interface ReplayFilter {
 
 /** Undefined for an event that this consumer's worker could not read either. */
 async function keyOf(consumer: ConsumerDefinition, { body }: PublishedEvent): Promise<string | undefined> {
-  const { id, type, dataversion: version, time, data: raw } = JSON.parse(body);
-  const event = consumer.events.find((known) => known.type === type && known.version === version);
-  const checked = event && (await checkData(event, raw));
-  if (!checked || "problem" in checked) return;
-  try {
-    return consumer.key(checked.data, { id, type, version, time: new Date(time), data: checked.data });
-  } catch {
-    return;
-  }
+  const content = await readContent(consumer, readEnvelope(body), new Date());
+  return content.kind === "work" ? content.key : undefined;
 }
 
 /** The IDs of matching events that were published by now, in order, a page at a time. */

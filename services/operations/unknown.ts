@@ -2,6 +2,7 @@ import { type Database, inTransaction, withDatabase } from "../../db/connection.
 import { finishJob, lockJob } from "../../db/jobs.ts";
 import { unknownJobs } from "../../db/operations/jobs.ts";
 import type { Job } from "../../db/schema.ts";
+import { checkValue } from "../app/event.ts";
 import { idempotencyKeyOf, jobIdOf } from "../app/identity.ts";
 import { consumerNamed } from "../app/topology.ts";
 import { type Author, type Context, consumerNames, recordChange } from "./context.ts";
@@ -89,7 +90,7 @@ export async function reconcileNow(
 }
 
 /** A person's answer to "did the call happen?". The job then goes on, unless it is discarded. */
-export function resolveUnknown(
+export async function resolveUnknown(
   { topology, pool }: Context,
   { consumer, key }: { consumer: string; key: string },
   verdict: Verdict,
@@ -98,6 +99,10 @@ export function resolveUnknown(
   const { definition } = consumerNamed(topology, consumer);
   if (verdict.outcome === "happened" && verdict.result === undefined && definition.record) {
     throw new Refusal(`${consumer} records a result. Give the JSON that its perform would have returned.`);
+  }
+  if (verdict.outcome === "happened" && definition.resultSchema) {
+    const checked = await checkValue("The result", definition.resultSchema, verdict.result);
+    if ("problem" in checked) throw new Refusal(checked.problem);
   }
   return inTransaction(pool, async (tx) => {
     const job = await lockUnknown(tx, consumer, key);

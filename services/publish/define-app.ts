@@ -17,8 +17,23 @@ export interface App extends AppDefinition {
   ): Promise<string>;
 }
 
+/** Through a pool, or Drizzle's `db` on one, the event would be sent even if the caller's work rolled back. */
+function assertTransaction(tx: unknown): void {
+  const { execute, query, totalCount, $client } = (tx ?? {}) as Record<string, unknown>;
+  if ((execute || query) && totalCount === undefined && !$client) return;
+  throw new TypeError(
+    "The first argument of publish must be a Drizzle transaction, or a pg client after BEGIN.",
+  );
+}
+
 export function defineApp(definition: AppDefinition): App {
   const problems = appProblems(definition);
   if (problems.length > 0) throw new DefinitionError(`App "${definition.name}"`, problems);
-  return { ...definition, publish: (tx, event, data) => publish(definition, tx, event, data) };
+  return {
+    ...definition,
+    async publish(tx, event, data) {
+      assertTransaction(tx);
+      return publish(definition, tx, event, data);
+    },
+  };
 }

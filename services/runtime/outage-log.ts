@@ -52,3 +52,7 @@ export class OutageLog {
     this.reason = undefined;
   }
 }
+
+/** A fault in the app's own code needs its place shown, and one of Onceward's messages does not. */
+export const isBug = (error: unknown): error is Error =>
+  [SyntaxError, TypeError, ReferenceError].some((kind) => error instanceof kind);

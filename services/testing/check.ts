@@ -84,6 +84,7 @@ async function check<Event extends EventDefinition>(
     });
     let job: Job | undefined;
     for (const message of messages) job = await rig.redeliver(message);
+    if (job?.state === "held") await rig.assertReconcileRan(job);
     return { job, effects: (await options.countEffects(data, pool)) - before };
   }
 

@@ -3,6 +3,7 @@ import type { Pool } from "pg";
 import { pino } from "pino";
 import { inTransaction, withDatabase } from "../../db/connection.ts";
 import { lockJob } from "../../db/jobs.ts";
+import { historyOf } from "../../db/operations/jobs.ts";
 import type { Job } from "../../db/schema.ts";
 import { skipWait } from "../../db/testing.ts";
 import type { AppDefinition } from "../app/app.ts";
@@ -14,6 +15,7 @@ import { readDelivery } from "../worker/delivery.ts";
 import { Processor } from "../worker/processor.ts";
 import { type ConsumerOptions, Runtime } from "../worker/runtime.ts";
 import { Shift } from "../worker/shift.ts";
+import { RECONCILE_FAILED } from "../worker/steps.ts";
 import { type Crash, type CrashPoint, crashingPool } from "./crashing-pool.ts";
 
 const NO_WAITING: Partial<Settings> = {
@@ -98,6 +100,13 @@ export class Rig {
       const isStopped = ["held", "exhausted", "invalid"].includes(job?.state ?? "");
       if (isDeleted || isStopped || receiveCount === MOST_DELIVERIES) return job;
     }
+  }
+
+  /** A `reconcile` that throws holds the job too, which is safe but no pass. */
+  async assertReconcileRan({ id }: Job): Promise<void> {
+    const history = await withDatabase(this.#options.pool, (db) => historyOf(db, id, MOST_DELIVERIES));
+    const failed = history.find(({ reason }) => reason?.includes(RECONCILE_FAILED));
+    if (failed) throw new Error(failed.reason ?? RECONCILE_FAILED);
   }
 
   #newRuntime(pool: Pool, shift: Shift): Runtime {

@@ -1,7 +1,8 @@
 import { type Claim, type ClaimAnswers, claimAnswers, claimStatement } from "../../db/claims.ts";
 import { withConnection } from "../../db/connection.ts";
+import type { Work } from "../runtime/content.ts";
 import type { Lease } from "./admission.ts";
-import type { Delivery, Work } from "./delivery.ts";
+import type { Delivery } from "./delivery.ts";
 import { type Failure, failureOf } from "./failure.ts";
 import { callHandle } from "./handlers.ts";
 import type { Runtime } from "./runtime.ts";

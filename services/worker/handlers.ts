@@ -2,8 +2,9 @@ import type { CallContext, JobContext, TransactionContext } from "../app/consume
 import type { EventDefinition } from "../app/event.ts";
 import { idempotencyKeyOf } from "../app/identity.ts";
 import { publish } from "../publish/publish.ts";
+import type { Work } from "../runtime/content.ts";
 import type { Lease } from "./admission.ts";
-import type { Delivery, Work } from "./delivery.ts";
+import type { Delivery } from "./delivery.ts";
 import type { Runtime } from "./runtime.ts";
 import { traced } from "./tracing.ts";
 import type { Session } from "./transaction.ts";

@@ -1,9 +1,10 @@
 import { withDatabase } from "../../db/connection.ts";
 import { reserveSlot } from "../../db/fleet.ts";
 import { batched } from "../runtime/batched.ts";
+import type { Work } from "../runtime/content.ts";
 import { backoff, pause } from "../runtime/timing.ts";
 import { type Admission, admit, type Ending, type Lease, type Readiness } from "./admission.ts";
-import { DELETE, type Delivery, hasWork, release, type Work } from "./delivery.ts";
+import { DELETE, type Delivery, hasWork, release } from "./delivery.ts";
 import { type FirstRun, leaseNew, runUnleased } from "./first-attempt.ts";
 import type { Runtime } from "./runtime.ts";
 import { type Setback, type Settlement, settle } from "./settlement.ts";

@@ -1,9 +1,10 @@
 import { finishStatement } from "../../db/claims.ts";
 import type { Reconciliation } from "../app/consumer.ts";
 import { RetryLater } from "../app/errors.ts";
+import type { Work } from "../runtime/content.ts";
 import type { Lease } from "./admission.ts";
 import { withDeadline } from "./deadline.ts";
-import type { Delivery, Work } from "./delivery.ts";
+import type { Delivery } from "./delivery.ts";
 import { type Failure, failureOf, provesNoEffect } from "./failure.ts";
 import { callHandle, callProvider, callRecord } from "./handlers.ts";
 import type { Runtime } from "./runtime.ts";
@@ -133,6 +134,8 @@ async function awaitLateAnswer(
   );
 }
 
+export const RECONCILE_FAILED = "reconcile failed:";
+
 async function reconcile({ runtime, shift, delivery, lease }: LeasedJob): Promise<Setback> {
   try {
     const answer = (await withDeadline(runtime.plan.settings.timeoutSeconds, shift.aborted, ({ signal }) =>
@@ -146,7 +149,7 @@ async function reconcile({ runtime, shift, delivery, lease }: LeasedJob): Promis
     // While the provider cannot be asked, the job waits, however long the window has run.
     const failure = await diagnose(runtime, failureOf(error));
     if (failure.blame !== "own" && failure.blame !== "hopeless") return { failure };
-    return { answer: { outcome: "cannot_tell" }, reason: `reconcile failed: ${failure.reason}` };
+    return { answer: { outcome: "cannot_tell" }, reason: `${RECONCILE_FAILED} ${failure.reason}` };
   }
 }
 

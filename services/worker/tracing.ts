@@ -1,5 +1,6 @@
 import { context, propagation, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
-import type { Delivery, Work } from "./delivery.ts";
+import type { Work } from "../runtime/content.ts";
+import type { Delivery } from "./delivery.ts";
 
 const tracer = trace.getTracer("onceward");
 

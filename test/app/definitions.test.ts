@@ -52,9 +52,24 @@ describe("a wrong definition", () => {
     [{ events: [placed, { ...paid, topic: "orders" }] }, /mixes events with and without orderBy/],
     [{ events: [placed, { ...placed }] }, /defined twice/],
     [{ events: [{ ...placed, schema: {} }] }, /no Standard Schema/],
+    [{ consumers: [consumer({ sendsEmail: true })] }, /Add emailEventsConsumer/],
   ])("is refused: %#", ([app, problem]) => {
     expect(problemsOf(app)).toEqual([expect.stringMatching(problem)]);
   });
+});
+
+test("a stage's variables go over the consumer's own", () => {
+  const app = defineApp({
+    name: "shop",
+    consumers: [consumer({ environment: { URL: "sandbox", MODE: "fast" } })],
+    stages: { production: { receipts: { environment: { URL: "live" } } } },
+  });
+  expect(
+    ["dev", "production"].map((stage) => planApp(app, stage).consumers[0].definition.environment),
+  ).toEqual([
+    { URL: "sandbox", MODE: "fast" },
+    { URL: "live", MODE: "fast" },
+  ]);
 });
 
 test("the topology follows from the definitions", () => {

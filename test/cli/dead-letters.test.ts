@@ -148,8 +148,9 @@ describe("redrive", () => {
       change("dlq", "redrive", ...which, "--body", await fileWith(text));
     expect((await redrive(body, "--consumer", "invoices")).error).toContain("for one dead letter");
     expect((await redrive("{", String(letter.id))).error).toContain("not valid JSON");
-    expect((await redrive(body, String(letter.id))).code).toBe(3);
-    await until("it is back", async () => (await open("--meaning", "invalid"))[0]?.redrivenAt === null);
+    expect((await redrive(body, String(letter.id))).error).toContain("does not match its schema: cents");
+    expect((await redrive('{"id":"x"}', String(letter.id), "--dry-run")).error).toContain("no CloudEvent");
+    expect((await redrive(body, "987654")).error).toContain("There is no dead letter 987654.");
 
     expect((await redrive(body.replace('"ten"', "10"), String(letter.id))).code).toBe(0);
     expect(await shop.system.rows("select cents from invoices where id = 'corrected'")).toEqual([
@@ -168,7 +169,12 @@ describe("redrive", () => {
       ids,
     );
     const file = await fileWith(bodyOf(orderPlaced, { id: "another key" }));
-    expect((await change("dlq", "redrive", ids[0], "--body", file)).code).toBe(0);
+    expect((await change("dlq", "redrive", ids[0], "--body", file)).error).toContain("changes the key");
+    const taken = await fileWith(bodyOf(orderPlaced, { id: "corrected" }));
+    expect((await change("dlq", "redrive", ids[0], "--body", taken, "--new-key")).error).toContain(
+      "which another job has",
+    );
+    expect((await change("dlq", "redrive", ids[0], "--body", file, "--new-key")).code).toBe(0);
     expect(await shop.invoices("another key")).toHaveLength(1);
     expect(await open("--cause", "twice")).toMatchObject([{ messageId: "second", redrivenAt: null }]);
 

@@ -19,11 +19,16 @@ describe("unknown outcomes", () => {
     ]);
     const resolve = ["unknown", "resolve", "charges", "a", "--outcome", "happened"];
     expect((await change(...resolve)).error).toContain("records a result");
+    expect((await change(...resolve, "--result", '{"id":1}')).error).toContain(
+      "does not match its schema: receipt",
+    );
     await change(...resolve, "--result", '{"receipt":"by hand"}');
     await done("a2");
     expect(shop.charged("a")).toEqual(["a", "a2"]);
     expect(await receipt("a")).toBe("by hand");
-    expect((await change(...resolve, "--result", "{}")).error).toContain("not unknown: it is done");
+    expect((await change(...resolve, "--result", '{"receipt":""}')).error).toContain(
+      "not unknown: it is done",
+    );
     expect(await shop.lastAudit()).toMatchObject({
       action: "unknown resolve",
       detail: { key: "a", outcome: "happened" },

@@ -159,7 +159,10 @@ test("a redrive can be stopped, and a corrected body sent", async () => {
   const [{ id }] = (await shop.onceward("dlq", "list", "--cause", "slow", "--json")).json;
   expect(ids).toContain(String(id));
   const body = bodyOf(orderPlaced, { id: "renamed", cents: 7 });
-  expect(await confirm(`/confirm/correct?id=${id}`, { body })).toContain("Redrove 1 dead letter.");
+  expect(await confirm(`/confirm/correct?id=${id}`, { body })).toContain("changes the key");
+  expect(await confirm(`/confirm/correct?id=${id}`, { body, newKey: "on" })).toContain(
+    "Redrove 1 dead letter.",
+  );
   expect(await shop.invoices("renamed")).toEqual(["renamed"]);
 });
 

@@ -172,5 +172,5 @@ test("the probe fails while the daily quota is used up, as switched over HTTP", 
 });
 
 test("a missing sender stops the worker's start, by name", () => {
-  expect(() => connectSes({})).toThrow(/ONCEWARD_EMAIL_FROM must be one address/);
+  expect(() => connectSes({})).toThrow("ONCEWARD_EMAIL_FROM is not set");
 });

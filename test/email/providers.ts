@@ -1,6 +1,6 @@
 import { PublishCommand } from "@aws-sdk/client-sns";
 import { vi } from "vitest";
-import { EMAIL_EVENTS_TOPIC } from "../../services/app/topology.ts";
+import { EMAIL_EVENTS_TOPIC } from "../../services/app/app.ts";
 import { startSesStandIn } from "../../services/local/ses/index.ts";
 import type { System } from "../support/harness.ts";
 

@@ -56,6 +56,7 @@ const charges = defineConsumer({
     if (!world.charged.includes(id)) return { outcome: "not_happened" };
     return { outcome: "happened", result: { receipt: "reconciled" } };
   },
+  resultSchema: z.object({ receipt: z.string() }),
   async record({ id }, { receipt }, { query }) {
     if (world.faults.get(id) === "fail to record") throw new Error("The ledger is closed");
     await query("insert into receipts values ($1, $2)", [id, receipt]);

@@ -179,6 +179,11 @@ describe.concurrent("G8: a committed event is published", () => {
         t.expect.stringMatching(message),
       ]);
     }
+    for (const noTransaction of [system.pool, drizzle(system.pool), stepped]) {
+      await t
+        .expect(system.app.publish(noTransaction, stepped, { id: "a", group: "g" }))
+        .rejects.toThrow("must be a Drizzle transaction");
+    }
     t.expect(await system.rows("select from onceward.outbox")).toEqual([]);
   });
 

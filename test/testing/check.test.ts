@@ -72,6 +72,12 @@ describe("one that is not is reported, with the step", () => {
     await expect(check({ handle })).rejects.toBeInstanceOf(NotSafeToRepeat);
   });
 
+  test("a reconcile that throws", async () => {
+    const { perform, countEffects } = provider();
+    const reconcile = () => Promise.reject(new Error("a typo"));
+    await expect(check({ perform, reconcile }, { countEffects })).rejects.toThrow("reconcile failed: a typo");
+  });
+
   test("a key that differs between copies", async () => {
     await expect(check({ key: () => crypto.randomUUID() })).rejects.toThrow(/key\(\) gave two keys/);
   });

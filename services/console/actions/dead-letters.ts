@@ -66,11 +66,16 @@ export const correctAction: Action = {
     return {
       explanation: html`<p>Dead letter #${letter.id} keeps its place in any group, and runs with this body.</p>
         ${letter.reason && notice("warn", [letter.reason])}`,
-      inputs: html`<label>Body<textarea name="body" rows="12" spellcheck="false" required>${fields.text("body") ?? letter.body}</textarea></label>`,
+      inputs: html`<label>Body<textarea name="body" rows="12" spellcheck="false" required>${fields.text("body") ?? letter.body}</textarea></label>
+        <label class="choice"><input type="checkbox" name="newKey"><span>Let it change the job's key.</span></label>`,
     };
   },
   async perform(context, fields, author, watch) {
-    const request = { filter: letterFilterOf(fields), correctedBody: fields.required("body") };
+    const request = {
+      filter: letterFilterOf(fields),
+      correctedBody: fields.required("body"),
+      newKey: fields.text("newKey") === "on",
+    };
     return endingOf(await redrive(context, request, author, watch));
   },
 };

@@ -50,9 +50,8 @@ export const paymentsConsumer = defineConsumer({
       : context.client.find(step, context.signal);
   },
 
-  async record({ operationId, bookingId, action }, result, { tx }): Promise<void> {
-    // A person who resolves a held job types the result.
-    const outcome = outcomeSchema.parse(result);
+  resultSchema: outcomeSchema,
+  async record({ operationId, bookingId, action }, outcome, { tx }): Promise<void> {
     const reason = outcome.state === "succeeded" ? null : outcome.reason;
     await tx.update(payments).set({ state: outcome.state, reason }).where(eq(payments.id, operationId));
     if (outcome.state !== "succeeded") return;

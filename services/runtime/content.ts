@@ -1,0 +1,93 @@
+import type { ConsumerDefinition } from "../app/consumer.ts";
+import type { Envelope } from "../app/envelope.ts";
+import { checkData, type EventDefinition, type ReceivedEvent } from "../app/event.ts";
+import { eventIdOf } from "../app/identity.ts";
+import { messageOf } from "./outage-log.ts";
+
+export interface Work {
+  readonly kind: "work";
+  readonly key: string;
+  readonly event: ReceivedEvent;
+  readonly group?: string;
+  readonly trace?: Readonly<Record<string, unknown>>;
+}
+
+/** `unknown_type` is either of the others: it depends on whether the publisher expects this consumer to take it. */
+export type Unusable = { readonly kind: "invalid" | "newer" | "unknown_type"; readonly reason: string };
+
+type EventEnvelope = Extract<Envelope, { kind: "event" }>;
+
+export const invalid = (reason: string): Unusable => ({ kind: "invalid", reason });
+
+/** The definitions that the body could be an instance of. */
+function candidatesFor(
+  consumer: ConsumerDefinition,
+  { type, version }: EventEnvelope,
+): EventDefinition[] | Unusable {
+  if (type === undefined) {
+    const external = consumer.events.filter((event) => event.external);
+    return external.length > 0
+      ? external
+      : invalid("The body is JSON but no CloudEvent: it lacks specversion or type.");
+  }
+  const versions = consumer.events.filter((event) => event.type === type);
+  if (versions.length === 0)
+    return { kind: "unknown_type", reason: `This consumer takes no event of type ${type}.` };
+  if (version === undefined) return versions;
+  // CloudEvents lets an integer attribute travel as a string.
+  const number = typeof version === "string" ? Number(version) : version;
+  const exact = versions.filter((event) => event.version === number);
+  if (exact.length > 0) return exact;
+  const isNewer = Number.isInteger(number) && versions.every((event) => event.version < (number as number));
+  const known = versions.map((event) => event.version).join(", ");
+  return {
+    kind: isNewer ? "newer" : "invalid",
+    reason: `This worker knows ${type} in version ${known}, not ${JSON.stringify(version)}.`,
+  };
+}
+
+function workOf(
+  consumer: ConsumerDefinition,
+  definition: EventDefinition,
+  event: ReceivedEvent,
+): Work | Unusable {
+  const key = consumer.key(event.data, event);
+  if (typeof key !== "string" || key === "")
+    return invalid("The consumer's key() gave no string, or an empty one.");
+  const group = consumer.ordered ? definition.orderBy?.(event.data) : undefined;
+  return { kind: "work", key, event, group: typeof group === "string" && group !== "" ? group : undefined };
+}
+
+async function read(
+  consumer: ConsumerDefinition,
+  envelope: Envelope,
+  enqueuedAt: Date,
+): Promise<Work | Unusable> {
+  if (envelope.kind !== "event") return invalid("The body is not JSON.");
+  const candidates = candidatesFor(consumer, envelope);
+  if (!Array.isArray(candidates)) return candidates;
+  const problems = [];
+  for (const definition of candidates) {
+    const checked = await checkData(definition, envelope.data);
+    if ("problem" in checked) {
+      problems.push(checked.problem);
+      continue;
+    }
+    const id = envelope.type === undefined ? eventIdOf(envelope) : envelope.id;
+    const { type, version } = definition;
+    const event = { id, type, version, time: envelope.time ?? enqueuedAt, data: checked.data };
+    const content = workOf(consumer, definition, event);
+    return content.kind === "work" && envelope.trace ? { ...content, trace: envelope.trace } : content;
+  }
+  return invalid(problems.join(" "));
+}
+
+/** Runs the app's schema, `key` and `orderBy`. Whatever they throw makes the message invalid. */
+export const readContent = (
+  consumer: ConsumerDefinition,
+  envelope: Envelope,
+  enqueuedAt: Date,
+): Promise<Work | Unusable> =>
+  read(consumer, envelope, enqueuedAt).catch((error) =>
+    invalid(`The schema, key() or orderBy() threw: ${messageOf(error)}`),
+  );
