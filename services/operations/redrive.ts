@@ -98,7 +98,13 @@ export async function redrive(
   const plan = await planRedrive(context, request);
   const report: RedriveReport = { sent: 0, skipped: 0, held: 0, halted: null };
   if (plan.total === 0) return report;
-  const detail = { filter: request.filter, count: plan.total, rate, corrected: plan.corrected };
+  const detail = {
+    filter: request.filter,
+    count: plan.total,
+    rate,
+    correctedKey: plan.corrected?.from,
+    runsAs: plan.corrected?.to,
+  };
   await withDatabase(context.pool, (db) =>
     recordChange(db, author, { action: "dlq redrive", consumer: request.filter.consumer, detail }),
   );
