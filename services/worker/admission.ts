@@ -17,7 +17,7 @@ import { storableReason } from "./failure.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Report } from "./tally.ts";
 import { afterCrash, because, exhausted, leased } from "./transitions.ts";
-import { growingWait, wait } from "./waiting.ts";
+import { growingWait, passingWait, wait } from "./waiting.ts";
 
 /** The right to run one step of a job. */
 export interface Lease {
@@ -235,7 +235,8 @@ export function admit(runtime: Runtime, delivery: Delivery, readiness: Readiness
   return inTransaction(runtime.pool, async (tx): Promise<Admission> => {
     const { parked, message } = delivery;
     const locked = await tryLockJob(tx, delivery.jobId);
-    if (!locked) return { disposition: release(growingWait(message)), report: { outcome: "deferred" } };
+    if (!locked)
+      return { disposition: release(passingWait(runtime, message)), report: { outcome: "deferred" } };
     if (
       parked &&
       hasWork(delivery) &&

@@ -11,7 +11,7 @@ import { type Setback, type Settlement, settle } from "./settlement.ts";
 import type { Shift } from "./shift.ts";
 import { solitude } from "./solitude.ts";
 import { diagnose, runStep } from "./steps.ts";
-import { growingWait } from "./waiting.ts";
+import { passingWait } from "./waiting.ts";
 
 /** Long enough for several receives to fill one `handleBatch` call, and too short for anyone to notice. */
 const BATCH_LINGER_MS = 2;
@@ -73,7 +73,10 @@ export class JobRunner {
       return turn;
     } catch (error) {
       this.#runtime.databaseFailed(error);
-      return { disposition: release(growingWait(delivery.message)), report: { outcome: "deferred" } };
+      return {
+        disposition: release(passingWait(this.#runtime, delivery.message)),
+        report: { outcome: "deferred" },
+      };
     } finally {
       tally.occupy(-1);
     }
@@ -81,7 +84,7 @@ export class JobRunner {
 
   #holdOffSeconds({ message }: Delivery): number | undefined {
     if (this.#shift.draining.aborted) return 0;
-    return this.#runtime.acceptsWork ? undefined : growingWait(message);
+    return this.#runtime.acceptsWork ? undefined : passingWait(this.#runtime, message);
   }
 
   #looksNew(delivery: Delivery): delivery is Delivery<Work> {

@@ -8,7 +8,7 @@ import { DELETE, type Delivery, type Disposition, readDelivery, release } from "
 import { JobRunner } from "./job-runner.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Shift } from "./shift.ts";
-import { growingWait } from "./waiting.ts";
+import { passingWait } from "./waiting.ts";
 
 /** A message in hand, and the way to give it back. */
 export interface Held {
@@ -55,7 +55,8 @@ export class Processor {
     for (const [at, held] of lane.entries()) {
       const { message } = held;
       if (message.receiveCount === 1) tally.receivedFirstTime(message.enqueuedAt);
-      if (!deliveries || held.isLost()) released ??= release(deliveries ? 0 : growingWait(message));
+      if (!deliveries || held.isLost())
+        released ??= release(deliveries ? 0 : passingWait(this.#runtime, message));
       const disposition = released ?? (await this.#runAndCatchUp(deliveries?.[at]));
       if (disposition.action === "delete") tally.count("deleted");
       else if (!this.#parksFollowers) released = disposition;

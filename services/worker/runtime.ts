@@ -59,6 +59,8 @@ export class Runtime {
   readonly transactions: Transactions;
   readonly transactionOn: (session: Session) => Transaction<Tables>;
   readonly db: NodePgDatabase<Tables>;
+  /** False on Lambda, whose poller cannot be told to wait. */
+  readonly canStopReceiving: boolean;
   client: unknown;
   /** Undefined until the database has answered once. */
   paused: boolean | undefined;
@@ -78,6 +80,7 @@ export class Runtime {
     this.#options = options;
     this.#prefix = topology.prefix;
     this.#stopping = stopping;
+    this.canStopReceiving = canStopReceiving;
     this.app = options.app;
     this.stage = options.stage;
     this.pool = options.pool;

@@ -16,6 +16,13 @@ const SPARE_RECEIVES = 2;
 export const growingWait = ({ receiveCount }: Pick<Message, "receiveCount">): number =>
   Math.min(LONGEST_WAIT_IN_QUEUE_SECONDS, 2 ** (receiveCount - 1));
 
+/**
+ * For a message that met a busy job, a pause or an outage. Another copy's run ends within its
+ * timeout, and a poller takes nothing during the other two. Lambda goes on delivering.
+ */
+export const passingWait = ({ canStopReceiving, plan }: Runtime, message: Message): number =>
+  canStopReceiving ? Math.min(growingWait(message), plan.settings.timeoutSeconds) : growingWait(message);
+
 /** Makes a message wait: in the queue if that is short, and otherwise parked. Null seconds means until woken. */
 export async function wait(
   { app, plan }: Runtime,

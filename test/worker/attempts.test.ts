@@ -1,4 +1,8 @@
+import { ReceiveMessageCommand } from "@aws-sdk/client-sqs";
 import { describe, test } from "vitest";
+import { inTransaction } from "../../db/connection.ts";
+import { lockJob } from "../../db/jobs.ts";
+import { jobIdOf } from "../../services/app/identity.ts";
 import { defineEvent, NeverRetry, NotPerformed, RetryLater, Unavailable } from "../../services/index.ts";
 import { bodyOf } from "../support/harness.ts";
 import { until } from "../support/until.ts";
@@ -155,6 +159,25 @@ describe.concurrent("G6: nothing else spends an attempt", () => {
     const { input } = await until("it is released", () => proxy.callsTo("ChangeMessageVisibilityBatch")[0]);
     t.expect(input.Entries[0].VisibilityTimeout).toBeGreaterThan(2990);
     t.expect(await system.rows("select from onceward.parked")).toEqual([]);
+  });
+
+  test("a much-received copy that finds its job busy waits no longer than a run can last", async (t) => {
+    const system = await start(t, { timeoutSeconds: 7 });
+    await system.send("orders", order("a"));
+    const QueueUrl = system.aws.queueUrl(system.plan("orders").queue);
+    for (const _ of ids(8))
+      await system.aws.sqs.send(new ReceiveMessageCommand({ QueueUrl, VisibilityTimeout: 0 }));
+    const sqs = await system.awsProxy();
+    const release = await inTransaction(
+      system.pool,
+      async (tx) => {
+        await lockJob(tx, jobIdOf("orders", "a"));
+        await system.consume({ aws: sqs.aws });
+        return until("it is released", () => sqs.callsTo("ChangeMessageVisibilityBatch")[0]);
+      },
+      60_000,
+    );
+    t.expect(release.input.Entries).toMatchObject([{ VisibilityTimeout: 7 }]);
   });
 
   test("a deadlock between two handlers", async (t) => {
