@@ -1,5 +1,5 @@
-import { escapeLiteral, type QueryResult } from "pg";
-import { storable, storableKey } from "./values.ts";
+import type { QueryResult } from "pg";
+import { literal, storable, storableKey } from "./values.ts";
 
 // The hot path. These statements carry their values as escaped literals, so that each can share a
 // round trip with BEGIN or COMMIT. Their plans are cached inside the functions that they call.
@@ -26,15 +26,18 @@ export type ClaimAnswers = Map<string, { outcome: "claimed" | "duplicate"; at: D
  * transaction to commit or roll back.
  */
 export function claimStatement(consumer: string, claims: Claim[], lease?: LeaseTerms): string {
-  const rows = claims.map((claim) => ({
-    id: claim.jobId,
-    key: storableKey(claim.key),
-    event_id: claim.eventId,
-    message_id: storable(claim.messageId),
-    group_id: claim.groupId,
-  }));
-  const terms = lease ? `${lease.seconds}, ${lease.calls}` : "null, false";
-  return `select * from onceward.claim_jobs(${escapeLiteral(consumer)}, ${escapeLiteral(JSON.stringify(rows))}, ${terms})`;
+  const list = (field: (claim: Claim) => string | null): string =>
+    `array[${claims.map((claim) => literal(field(claim)))}]`;
+  const values = [
+    literal(consumer),
+    `${list(({ jobId }) => jobId)}::uuid[]`,
+    list(({ key }) => storableKey(key)),
+    `${list(({ eventId }) => eventId)}::uuid[]`,
+    list(({ messageId }) => storable(messageId)),
+    list(({ groupId }) => groupId),
+    lease ? `${lease.seconds}, ${lease.calls}` : "null, false",
+  ];
+  return `select * from onceward.claim_jobs(${values})`;
 }
 
 export const claimAnswers = (result: QueryResult | undefined): ClaimAnswers =>
@@ -50,4 +53,4 @@ export const STALE_LEASE = "OW001";
 
 /** `finishJob` for the holder of a lease. Its one column, `next`, is the group's next parked message. */
 export const finishStatement = (jobId: string, fence: number): string =>
-  `select onceward.finish_job(${escapeLiteral(jobId)}, 'done', ${fence}, null) as next`;
+  `select onceward.finish_job(${literal(jobId)}, 'done', ${fence}, null) as next`;

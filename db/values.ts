@@ -6,6 +6,13 @@ export function storable(text: string, maxLength: number = Number.POSITIVE_INFIN
   return cut.toWellFormed().replaceAll("\0", "\ufffd");
 }
 
+/**
+ * `pg`'s `escapeLiteral` builds its answer a character at a time, which was the largest source of a
+ * busy worker's garbage. An E string reads the same whatever `standard_conforming_strings` says.
+ */
+export const literal = (text: string | null): string =>
+  text === null ? "null" : `E'${text.replace(/['\\]/g, "$&$&")}'`;
+
 const MAX_KEY_LENGTH = 1000;
 
 export const storableKey = (key: string): string => storable(key, MAX_KEY_LENGTH);

@@ -21,7 +21,8 @@ export class DeadlinePassed extends Error {
 }
 
 export interface Deadline {
-  readonly signal: AbortSignal;
+  /** A function, because Node builds a signal on first use and most handlers never look. */
+  signal(): AbortSignal;
   /** Throws if the work was aborted or its time is up. It reads the clock, because a blocked or frozen process has fired no timer. */
   check(): void;
 }
@@ -52,10 +53,7 @@ export function withDeadline<Value>(
     const timer = setTimeout(expire, seconds * 1000);
     stop.addEventListener("abort", onStop);
     const deadline: Deadline = {
-      // A getter, because Node builds a signal on first use and most handlers never look.
-      get signal() {
-        return controller.signal;
-      },
+      signal: () => controller.signal,
       check() {
         if (!abortedBy && performance.now() >= endsAt) expire();
         if (abortedBy) throw abortedBy;

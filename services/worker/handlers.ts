@@ -1,13 +1,13 @@
-import type { CallContext, JobContext, TransactionContext } from "../app/consumer.ts";
+import type { CallContext, JobContext } from "../app/consumer.ts";
 import type { EventDefinition } from "../app/event.ts";
 import { idempotencyKeyOf } from "../app/identity.ts";
-import { publish } from "../publish/publish.ts";
 import type { Work } from "../runtime/content.ts";
 import type { Lease } from "./admission.ts";
 import type { Delivery } from "./delivery.ts";
 import type { Runtime } from "./runtime.ts";
 import { traced } from "./tracing.ts";
 import type { Session } from "./transaction.ts";
+import { transactionContext } from "./transaction-context.ts";
 
 // The only place that calls a consumer's handlers.
 
@@ -20,30 +20,6 @@ const jobContext = (
   jobId,
   attempt,
 });
-
-type HandlerContext = TransactionContext<unknown, Record<string, unknown>>;
-
-function transactionContext<More extends object>(
-  runtime: Runtime,
-  session: Session,
-  more: More,
-): HandlerContext & More {
-  let tx: HandlerContext["tx"] | undefined;
-  // Getters, because both cost something to build and many handlers use neither.
-  const context: HandlerContext = {
-    client: runtime.client,
-    get signal() {
-      return session.deadline.signal;
-    },
-    get tx() {
-      tx ??= runtime.transactionOn(session);
-      return tx;
-    },
-    query: session.query,
-    publish: (event, data) => publish(runtime.app, context.tx, event, data),
-  };
-  return Object.assign(context, more);
-}
 
 /** `handleBatch` with all the deliveries, or `handle` with the only one. */
 export function callHandle(

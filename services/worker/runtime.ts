@@ -124,7 +124,7 @@ export class Runtime {
   /** Throws if the consumer's probe does. Jobs that fail together share one call. */
   probe(): Promise<unknown> {
     this.#probing ??= withDeadline(PROBE_SECONDS, this.#stopping, ({ signal }) =>
-      this.plan.definition.probe?.({ client: this.client, signal }),
+      this.plan.definition.probe?.({ client: this.client, signal: signal() }),
     ).finally(() => {
       this.#probing = undefined;
     });

@@ -103,7 +103,7 @@ async function perform(job: LeasedJob): Promise<Completion | Setback> {
     if (seconds < timeoutSeconds / 2)
       throw new RetryLater("Too little of the lease was left to call.", { seconds: 0 });
     result = await withDeadline(seconds, shift.aborted, ({ signal }) => {
-      call = callProvider(runtime, "perform", delivery, lease, signal).then(toJson);
+      call = callProvider(runtime, "perform", delivery, lease, signal()).then(toJson);
       return call.finally(() => {
         hasReturned = true;
       });
@@ -139,7 +139,7 @@ export const RECONCILE_FAILED = "reconcile failed:";
 async function reconcile({ runtime, shift, delivery, lease }: LeasedJob): Promise<Setback> {
   try {
     const answer = (await withDeadline(runtime.plan.settings.timeoutSeconds, shift.aborted, ({ signal }) =>
-      callProvider(runtime, "reconcile", delivery, lease, signal),
+      callProvider(runtime, "reconcile", delivery, lease, signal()),
     )) as Reconciliation<unknown> | undefined;
     if (answer?.outcome !== "happened" && answer?.outcome !== "not_happened")
       return { answer: { outcome: "cannot_tell" } };

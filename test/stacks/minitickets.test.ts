@@ -165,6 +165,17 @@ describe.each([
     }
   });
 
+  test("Node's heap fits each task's memory, whatever the host has", () => {
+    const wanted = {
+      512: "--max-old-space-size=307 --max-semi-space-size=16",
+      1024: "--max-old-space-size=614 --max-semi-space-size=32",
+    };
+    for (const { memory, container_definitions } of all("aws_ecs_task_definition")) {
+      const [{ environment }] = JSON.parse(container_definitions);
+      expect(environment).toContainEqual({ name: "NODE_OPTIONS", value: wanted[memory] });
+    }
+  });
+
   test("the database is private and encrypted, and doubled and protected in production", () => {
     expect(database).toMatchObject({
       publicly_accessible: false,

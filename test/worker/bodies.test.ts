@@ -1,5 +1,6 @@
 import { describe, test } from "vitest";
 import { z } from "zod";
+import { literal } from "../../db/values.ts";
 import { defineEvent } from "../../services/index.ts";
 import { bodyOf } from "../support/harness.ts";
 import { until } from "../support/until.ts";
@@ -119,3 +120,17 @@ describe.concurrent.for(DRIVERS)("G7, through the %s: a bad message harms no oth
     t.expect((await system.effects()).sort()).toEqual(["bare", "both", "bridge", "sns"]);
   });
 });
+
+test.for(["on", "off"])(
+  "every mix of quotes and backslashes stays text in a literal, with standard_conforming_strings %s",
+  async (setting, t) => {
+    const parts = ["", "'", "\\", "$&", "n", "券", "\n"];
+    const longer = (texts) => texts.flatMap((text) => parts.map((part) => text + part));
+    const texts = [...longer(longer(longer(parts))), null];
+    const system = await start(t, {});
+    const client = await system.pool.connect();
+    await client.query(`set standard_conforming_strings = ${setting}`);
+    const read = client.query(`select array[${texts.map(literal)}] as texts`);
+    t.expect((await read.finally(() => client.release(true))).rows).toEqual([{ texts }]);
+  },
+);

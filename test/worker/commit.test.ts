@@ -28,6 +28,19 @@ describe.concurrent.for(DRIVERS)("through the %s", (driver) => {
       t.expect(await system.effects()).toEqual(["slow", "quick"]);
     });
 
+    test("a handler can spread its context and keep the transaction and the signal", async (t) => {
+      const handle = ({ id }, context) => {
+        const { tx, signal } = { ...context };
+        signal.throwIfAborted();
+        return tx.execute(sql`insert into effects (id) values (${JSON.stringify(id)})`);
+      };
+      const system = await start(t, { handle }, { driver });
+      await system.consume();
+      await system.send("orders", order("a"));
+      await system.jobIs("orders", "a", "done");
+      t.expect(await system.effects()).toEqual(["a"]);
+    });
+
     test("a COMMIT whose answer is lost deletes nothing, and the redelivery is a duplicate", async (t) => {
       const system = await start(t, {}, { driver });
       const proxy = await system.postgresProxy();
