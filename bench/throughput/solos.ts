@@ -6,7 +6,8 @@ import { outboxLag } from "../../db/backlog.ts";
 import { inTransaction, withDatabase } from "../../db/connection.ts";
 import { type App, defineApp, type Service, startSupervisor, startWorker } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
-import { percentile, type Section, shown, shownSpread, spreadOf } from "./report.ts";
+import { chunks } from "../../services/runtime/batched.ts";
+import { percentile, type Section, type Spread, shown, shownSpread, spreadOf } from "./report.ts";
 import { app, type Rig } from "./rig.ts";
 import { placed, STAGE, stepped } from "./work.ts";
 
@@ -23,7 +24,7 @@ const supervise = (rig: Rig, pool: Pool, definition: App): Promise<Service> =>
 
 const [LATENCY_WARM_UP, LATENCY_SAMPLES, IDLE_MS] = [50, 500, 40];
 
-export async function idleLatency(rig: Rig): Promise<Section> {
+export async function idleLatency(rig: Rig, rounds: number): Promise<Section> {
   const pool = await rig.newDatabase();
   let committed = Promise.withResolvers<number>();
   const log: Logger = pino(
@@ -36,7 +37,7 @@ export async function idleLatency(rig: Rig): Promise<Section> {
     await startWorker({ app, consumer: "handle", stage: STAGE, pool, aws: localAws(rig.endpoint), log }),
   ];
   const samples: number[] = [];
-  for (let serial = 0; serial < LATENCY_WARM_UP + LATENCY_SAMPLES; serial += 1) {
+  for (let serial = 0; serial < LATENCY_WARM_UP + rounds * LATENCY_SAMPLES; serial += 1) {
     await sleep(IDLE_MS);
     [key, committed] = [randomUUID(), Promise.withResolvers()];
     const start = performance.now();
@@ -45,22 +46,25 @@ export async function idleLatency(rig: Rig): Promise<Section> {
     else await committed.promise;
   }
   await Promise.all(services.map((service) => service.stop()));
-  const [p50, p99, max] = [0.5, 0.99, 1].map((share) => percentile(samples, share)) as [
-    number,
-    number,
-    number,
-  ];
+  const inRounds = (share: number): Spread =>
+    spreadOf(chunks(samples, LATENCY_SAMPLES).map((round) => percentile(round, share)));
+  const [p50, p99, max] = [inRounds(0.5), inRounds(0.99), inRounds(1)];
   return {
     title: "From BEGIN of the publisher to COMMIT of the worker, when idle",
     rows: [
-      { Samples: samples.length, "p50 ms": shown(p50, 1), "p99 ms": shown(p99, 1), "max ms": shown(max, 1) },
+      {
+        "Samples a round": LATENCY_SAMPLES,
+        "p50 ms": shownSpread(p50),
+        "p99 ms": shownSpread(p99),
+        "max ms": shownSpread(max),
+      },
     ],
     targets: [
       {
         name: "Publish to commit when idle, p99",
         wanted: "50 ms",
-        measured: `${shown(p99, 1)} ms`,
-        met: p99 <= 50,
+        measured: `${shownSpread(p99)} ms`,
+        met: p99.median <= 50,
       },
     ],
   };
