@@ -9,6 +9,8 @@ RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund
 
 FROM node:24-slim AS base
 ENV NODE_ENV=production ONCEWARD_HOST=0.0.0.0
+# With the entry file cached too, a command starts without loading Node's TypeScript support.
+ENV NODE_COMPILE_CACHE=/tmp/node-compile-cache
 WORKDIR /app
 RUN ln -s /app/services/bin/onceward.ts /usr/local/bin/onceward
 ENTRYPOINT ["onceward"]

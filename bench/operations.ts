@@ -84,6 +84,8 @@ const env = {
   ...localAwsEnvironment(emulator.endpoint),
   ONCEWARD_STAGE: LOCAL_STAGE,
   DATABASE_URL: postgres.url,
+  // As in the image.
+  NODE_COMPILE_CACHE: join(directory, "compiled"),
 };
 
 const command = (line: string, expected: string): Promise<object> =>

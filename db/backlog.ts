@@ -29,13 +29,17 @@ export const NO_TROUBLE: Trouble = {
 export async function countTrouble(db: Database): Promise<Map<string, Trouble>> {
   const statements = [
     sql`select consumer, count(*)::int as "deadLetters" from ${deadLetters} where resolved_at is null group by 1`,
-    sql`select consumer,
-          (count(*) filter (where state = 'held'))::int as held,
-          count(unknown_at)::int as unknown,
-          coalesce(extract(epoch from now() - min(first_call_at) filter (
-            where unknown_at is not null and state in ('unknown', 'running', 'waiting'))), 0)::float8 as "unknownAgeSeconds",
-          (count(distinct group_id) filter (where state in ('exhausted', 'invalid', 'held')))::int as "pausedGroups"
-        from ${jobs} where resolved_at is null group by 1`,
+    // By group first, because count(distinct) would sort every row.
+    sql`select consumer, sum(held)::int as held, sum(unknown)::int as unknown,
+          coalesce(extract(epoch from now() - min(reconciling_since)), 0)::float8 as "unknownAgeSeconds",
+          (count(group_id) filter (where is_stuck))::int as "pausedGroups"
+        from (
+          select consumer, group_id, count(*) filter (where state = 'held') as held, count(unknown_at) as unknown,
+            min(first_call_at) filter (
+              where unknown_at is not null and state in ('unknown', 'running', 'waiting')) as reconciling_since,
+            bool_or(state in ('exhausted', 'invalid', 'held')) as is_stuck
+          from ${jobs} where resolved_at is null group by 1, 2) groups
+        group by 1`,
     sql`select consumer, count(*)::int as "newerVersion" from ${parked} where waits_for = 'newer_worker' group by 1`,
     sql`select name as consumer, true as paused from ${consumers} where paused_at is not null`,
   ];

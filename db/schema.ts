@@ -110,6 +110,9 @@ export const history = onceward.table(
     index("history_job").on(entry.jobId),
     index("history_message").on(entry.messageId),
     index("history_at").on(entry.at),
+    index("history_settled")
+      .on(entry.at)
+      .where(sql`${entry.kind} in ('reconciled', 'resolved_by_person', 'possible_duplicate')`),
   ],
 );
 

@@ -157,6 +157,7 @@ CREATE INDEX "group_locks_used" ON "onceward"."group_locks" USING btree ("used_a
 CREATE INDEX "history_job" ON "onceward"."history" USING btree ("job_id");--> statement-breakpoint
 CREATE INDEX "history_message" ON "onceward"."history" USING btree ("message_id");--> statement-breakpoint
 CREATE INDEX "history_at" ON "onceward"."history" USING btree ("at");--> statement-breakpoint
+CREATE INDEX "history_settled" ON "onceward"."history" USING btree ("at") WHERE "onceward"."history"."kind" in ('reconciled', 'resolved_by_person', 'possible_duplicate');--> statement-breakpoint
 CREATE INDEX "jobs_unresolved" ON "onceward"."jobs" USING btree ("consumer","state") WHERE "onceward"."jobs"."resolved_at" is null;--> statement-breakpoint
 CREATE INDEX "jobs_resolved" ON "onceward"."jobs" USING btree ("consumer","resolved_at") WHERE "onceward"."jobs"."resolved_at" is not null;--> statement-breakpoint
 CREATE INDEX "open_events_order" ON "onceward"."open_events" USING btree ("consumer","group_id","position") WHERE "onceward"."open_events"."group_id" is not null;--> statement-breakpoint

@@ -7,7 +7,6 @@ import { registerDev } from "../local/command.ts";
 import { isBug, messageOf } from "../runtime/outage-log.ts";
 import { openPool, stage } from "./configuration.ts";
 import { adoptLocalRun, loadApp } from "./project.ts";
-import { runApi, runMigrations, runSupervisor, runWorkers } from "./services.ts";
 
 const COMMAND_POOL_SIZE = 3;
 const WRONG_USE = 2;
@@ -29,6 +28,9 @@ function app(): Promise<AppDefinition> {
   return projectApp();
 }
 
+/** Loaded on demand, so that on-call's commands start sooner. */
+const services = (): Promise<typeof import("./services.ts")> => import("./services.ts");
+
 registerDev(program, projectApp);
 
 program
@@ -36,23 +38,23 @@ program
   .description("run consumers until SIGTERM")
   .argument("[consumers...]", "which ones (default: all)")
   .addHelpText("after", "\nExample:\n  onceward worker tickets")
-  .action(async (names: string[]) => runWorkers(await app(), names));
+  .action(async (names: string[]) => (await services()).runWorkers(await app(), names));
 
 program
   .command("supervisor")
   .description("run the outbox relay, the waker, the dead-letter collector, retention and the console")
-  .action(async () => runSupervisor(await app()));
+  .action(async () => (await services()).runSupervisor(await app()));
 
 program
   .command("api")
   .description("run the app's own HTTP service")
-  .action(async () => runApi(await app()));
+  .action(async () => (await services()).runApi(await app()));
 
 program
   .command("migrate")
   .description("apply Onceward's migrations and then the app's, under a lock")
   .action(async () => {
-    await runMigrations(await app());
+    await (await services()).runMigrations(await app());
     console.log("The database is up to date.");
   });
 

@@ -1,5 +1,5 @@
 import { countTrouble, NO_TROUBLE, outboxLag } from "../../db/backlog.ts";
-import { type Database, withDatabase } from "../../db/connection.ts";
+import { withDatabase } from "../../db/connection.ts";
 import {
   type ActivityBucket,
   activitySince,
@@ -93,17 +93,29 @@ const isEmpty = (queue?: QueueStatus | null): boolean =>
 
 type Stored = Pick<Status, "at" | "outbox" | "supervisorSeen"> & { work: WorkStatus[] };
 
-async function readStored(db: Database, topology: Topology, queues: (QueueStatus | null)[]): Promise<Stored> {
-  const at = await databaseNow(db);
+async function readStored(
+  { pool, topology }: Context,
+  queues: Promise<(QueueStatus | null)[]>,
+): Promise<Stored> {
+  const at = await withDatabase(pool, databaseNow);
   const names = consumerNames(topology);
-  const activity = await activitySince(db, names, ago(at, RATE_WINDOW_SECONDS));
-  const trouble = await countTrouble(db);
-  const open = await countOpenEvents(db);
-  const settled = await settledSince(db, ago(at, SETTLED_WINDOW_SECONDS));
-  const fleets = await fleetStates(db);
-  const { unpublished, ageSeconds, reason } = await outboxLag(db);
-  const withEmptyQueues = names.filter((_, index) => isEmpty(queues[index]));
-  const missing = await countUnaccounted(db, withEmptyQueues, ago(at, MISSING_AFTER_SECONDS));
+  // In a large incident each of the three takes a while, so they run side by side.
+  const [trouble, missing, { activity, open, settled, fleets, lag }] = await Promise.all([
+    withDatabase(pool, countTrouble),
+    queues.then((depths) => {
+      const withEmptyQueues = names.filter((_, index) => isEmpty(depths[index]));
+      return withDatabase(pool, (db) =>
+        countUnaccounted(db, withEmptyQueues, ago(at, MISSING_AFTER_SECONDS)),
+      );
+    }),
+    withDatabase(pool, async (db) => ({
+      activity: await activitySince(db, names, ago(at, RATE_WINDOW_SECONDS)),
+      open: await countOpenEvents(db),
+      settled: await settledSince(db, ago(at, SETTLED_WINDOW_SECONDS)),
+      fleets: await fleetStates(db),
+      lag: await outboxLag(db),
+    })),
+  ]);
   const work = names.map((name): WorkStatus => {
     const own = <Row extends { consumer: string }>(rows: Row[]): Row[] =>
       rows.filter((row) => row.consumer === name);
@@ -134,26 +146,25 @@ async function readStored(db: Database, topology: Topology, queues: (QueueStatus
   return {
     at,
     work,
-    outbox: { waiting: unpublished, lagSeconds: Math.round(ageSeconds), refusal: reason },
+    outbox: { waiting: lag.unpublished, lagSeconds: Math.round(lag.ageSeconds), refusal: lag.reason },
     supervisorSeen: hasSamples(topology, activity),
   };
 }
 
 /** The handover. It reports whatever it can read, so it works with the database or SQS down. */
-export async function readStatus({ topology, pool, aws }: Context): Promise<Status> {
+export async function readStatus(context: Context): Promise<Status> {
+  const { topology, aws } = context;
   const unreadable: string[] = [];
   const orNull = <Value>(what: string, reading: Promise<Value>): Promise<Value | null> =>
     reading.catch((error) => {
       unreadable.push(`Cannot read ${what}: ${explain(error)}`);
       return null;
     });
-  const queues = await Promise.all(
+  const readingQueues = Promise.all(
     topology.consumers.map((plan) => orNull(`the queues of ${plan.name}`, readQueues(aws, plan))),
   );
-  const stored = await orNull(
-    "the database",
-    withDatabase(pool, (db) => readStored(db, topology, queues)),
-  );
+  const stored = await orNull("the database", readStored(context, readingQueues));
+  const queues = await readingQueues;
   return {
     app: topology.app.name,
     stage: topology.stage,
