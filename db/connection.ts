@@ -19,7 +19,6 @@ export class Connection {
   lost: Error | undefined;
   readonly #client: PoolClient;
   #closed: Error | "released" | undefined;
-  // The pool listens to idle clients only, and an error with no listener ends the process.
   readonly #onError = (error: Error): void => {
     this.lost ??= error;
   };
@@ -169,7 +168,18 @@ export function inTransaction<Value>(
   return withConnection(pool, transact, deadlineMs);
 }
 
-/** An idle connection that the server ends is dropped by the pool, but with no listener it ends the process. */
-export function surviveIdleErrors(pool: Pool): void {
-  if (pool.listenerCount("error") === 0) pool.on("error", () => {});
+const ignore = (): void => {};
+
+function listenForErrors(client: PoolClient): void {
+  if (!client.listeners("error").includes(ignore)) client.on("error", ignore);
+}
+
+/**
+ * A lost connection fails its queries, but its error event ends the process unless someone listens.
+ * The pool stops listening before its caller can start, and one packet can hold both a new
+ * connection's greeting and the server's farewell.
+ */
+export function surviveLostConnections(pool: Pool): void {
+  if (pool.listenerCount("error") === 0) pool.on("error", ignore);
+  if (!pool.listeners("acquire").includes(listenForErrors)) pool.on("acquire", listenForErrors);
 }

@@ -4,6 +4,7 @@ import { drizzle } from "drizzle-orm/node-postgres";
 import { migrate as applyFolder } from "drizzle-orm/node-postgres/migrator";
 import type { Pool } from "pg";
 import type { AppDefinition } from "../services/app/app.ts";
+import { surviveLostConnections } from "./connection.ts";
 
 type Folder = Required<MigrationConfig> & { owner: string };
 type Migratable = Pick<AppDefinition, "name" | "migrations">;
@@ -26,9 +27,8 @@ function foldersOf({ name, migrations }: Migratable): Folder[] {
 
 /** Applies Onceward's migrations, then the app's. Any number of processes may call it at once. */
 export async function migrate(app: Migratable, pool: Pool): Promise<void> {
+  surviveLostConnections(pool);
   const client = await pool.connect();
-  // The running query reports a lost connection; an event with no listener would end the process.
-  client.on("error", () => {});
   try {
     await client.query("select pg_advisory_lock(hashtextextended('onceward migrations', 0))");
     // For a role named "onceward", the default path would put the app's tables into Onceward's schema.

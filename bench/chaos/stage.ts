@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { PublishBatchCommand } from "@aws-sdk/client-sns";
 import pg from "pg";
+import { surviveLostConnections } from "../../db/connection.ts";
 import { EMAIL_EVENTS_TOPIC } from "../../services/app/app.ts";
 import { LOCAL_STAGE, planApp, type Topology } from "../../services/app/topology.ts";
 import { type Aws, callDeadline, connectAws } from "../../services/aws/aws.ts";
@@ -74,8 +75,7 @@ export async function startStage(folder: string, dice: Dice, deletesEarly: boole
   const topology = planApp(app, LOCAL_STAGE);
   const postgres = await startPostgres({ directory: join(folder, "postgres"), durable: false });
   const pool = new pg.Pool({ connectionString: postgres.url, max: 3 });
-  // The campaign ends connections on purpose. Their queries report it.
-  pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+  surviveLostConnections(pool);
   await migrate(app, pool);
   await pool.query(EFFECTS_TABLE);
 

@@ -1,5 +1,5 @@
 import pg from "pg";
-import { surviveIdleErrors } from "../../db/connection.ts";
+import { surviveLostConnections } from "../../db/connection.ts";
 import { DefinitionError } from "../app/errors.ts";
 import { deployedDatabase } from "./deployed/database.ts";
 
@@ -35,7 +35,7 @@ export function openPool(max: number): pg.Pool {
     ...(DATABASE_URL ? { connectionString: DATABASE_URL } : deployedDatabase(process.env)),
     max,
   });
-  surviveIdleErrors(pool);
+  surviveLostConnections(pool);
   return pool;
 }
 

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { surviveIdleErrors, withDatabase } from "../../db/connection.ts";
+import { surviveLostConnections, withDatabase } from "../../db/connection.ts";
 import { standInForMissingHeads } from "../../db/missing-heads.ts";
 import { deadLetterQueuesOf, planApp } from "../app/topology.ts";
 import { connectAws } from "../aws/aws.ts";
@@ -60,7 +60,7 @@ export async function startSupervisor(options: ServiceOptions): Promise<Service>
   const aws = connectAws(options.aws);
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
-  surviveIdleErrors(pool);
+  surviveLostConnections(pool);
   const around: Surroundings = { topology, pool, aws, log, stopping: stopping.signal };
   const relay = new Relay(around);
 

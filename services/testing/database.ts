@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import pg from "pg";
-import { surviveIdleErrors } from "../../db/connection.ts";
+import { surviveLostConnections } from "../../db/connection.ts";
 import { migrate } from "../../db/migrate.ts";
 import { createDatabase, dropDatabase } from "../../db/testing.ts";
 import type { AppDefinition } from "../app/app.ts";
@@ -15,7 +15,7 @@ export interface TestDatabase {
 
 function poolFor(url: string): pg.Pool {
   const pool = new pg.Pool({ connectionString: url, max: 20 });
-  surviveIdleErrors(pool);
+  surviveLostConnections(pool);
   return pool;
 }
 

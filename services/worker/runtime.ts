@@ -3,7 +3,7 @@ import { drizzle, type NodePgDatabase, NodePgSession, NodePgTransaction } from "
 import { PgDialect } from "drizzle-orm/pg-core";
 import type { Pool } from "pg";
 import type { Logger } from "pino";
-import { asDrizzleClient, surviveIdleErrors, withDatabase } from "../../db/connection.ts";
+import { asDrizzleClient, surviveLostConnections, withDatabase } from "../../db/connection.ts";
 import { addCounts, isPaused, noteBreakerOpen } from "../../db/fleet.ts";
 import type { AppDefinition } from "../app/app.ts";
 import type { ConsumerDefinition, Transaction } from "../app/consumer.ts";
@@ -100,7 +100,7 @@ export class Runtime {
       probe: (dependency) => (dependency === "database" ? this.#readPause() : this.probe()),
       onChange: () => this.onChange(),
     });
-    surviveIdleErrors(this.pool);
+    surviveLostConnections(this.pool);
   }
 
   get acceptsWork(): boolean {

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import pg from "pg";
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
-import { surviveIdleErrors } from "../../db/connection.ts";
+import { surviveLostConnections } from "../../db/connection.ts";
 import { migrate } from "../../db/migrate.ts";
 import { deployedDatabase } from "../../services/bin/deployed/database.ts";
 import { prepareDeployment } from "../../services/bin/deployed/prepare.ts";
@@ -155,7 +155,7 @@ describe.runIf(findPostgres())("against a PostgreSQL that is set up like RDS", (
 
   test("a pool reconnects with the new password after a rotation", async () => {
     const pool = new pg.Pool({ ...as("master", { ONCEWARD_DATABASE_SECRET: "master" }), maxUses: 1 });
-    surviveIdleErrors(pool);
+    surviveLostConnections(pool);
     await pool.query("select");
     await administer("alter role master password 'second'");
     await expect(pool.query("select")).rejects.toMatchObject({ code: "28P01" });

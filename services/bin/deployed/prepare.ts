@@ -1,12 +1,12 @@
 import pg from "pg";
+import { surviveLostConnections } from "../../../db/connection.ts";
 import { createRoles, shareFutureTables } from "../../../db/roles.ts";
 import { POOL_SIZES } from "../../app/settings.ts";
 import { deployedDatabase } from "./database.ts";
 
 async function withPool(env: NodeJS.ProcessEnv, work: (pool: pg.Pool) => Promise<void>): Promise<void> {
   const pool = new pg.Pool({ ...deployedDatabase(env), max: POOL_SIZES.migrate });
-  // The next query reports a lost connection; an event with no listener would end the process.
-  pool.on("error", () => {});
+  surviveLostConnections(pool);
   try {
     await work(pool);
   } finally {
