@@ -2,8 +2,6 @@ import { context, propagation, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } f
 import type { Work } from "../runtime/content.ts";
 import type { Delivery } from "./delivery.ts";
 
-const tracer = trace.getTracer("onceward");
-
 /** Runs a handler in a span that continues its publisher's trace. A batch's span links to each of them. */
 export async function traced<Value>(
   name: string,
@@ -17,7 +15,7 @@ export async function traced<Value>(
   const links = parents
     .flatMap((publisher) => trace.getSpanContext(publisher) ?? [])
     .map((context) => ({ context }));
-  const span = tracer.startSpan(name, { kind: SpanKind.CONSUMER, links }, parent);
+  const span = trace.getTracer("onceward").startSpan(name, { kind: SpanKind.CONSUMER, links }, parent);
   try {
     return await context.with(trace.setSpan(parent, span), handler);
   } catch (error) {
