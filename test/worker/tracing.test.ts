@@ -23,3 +23,16 @@ test("a trace continues from the publisher to the handler", async (t) => {
   ]);
   t.expect(inHandler.traceId).toBe(request.traceId);
 });
+
+test("spans go to a tracer provider that replaces the first", async (t) => {
+  const system = await start(t, { handle() {} });
+  await Promise.all([system.consume(), system.supervisor()]);
+  const replacement = new InMemorySpanExporter();
+  trace.disable();
+  trace.setGlobalTracerProvider(
+    new NodeTracerProvider({ spanProcessors: [new SimpleSpanProcessor(replacement)] }),
+  );
+  await system.publish(placed, { id: "a" });
+  await system.jobIs("orders", "a", "done");
+  t.expect(replacement.getFinishedSpans().map(({ name }) => name)).toEqual(["handle orders"]);
+});
