@@ -28,6 +28,7 @@ const SLOW_FILES = [
   "test/minitickets/payments.test.ts",
   "test/minitickets/thousand-bookings.test.ts",
   "test/minitickets/time.test.ts",
+  "test/operations/partial-faults.test.ts",
   "test/postgres/move.test.ts",
   "test/stacks/refusals.test.ts",
   "test/stacks/topology.test.ts",

@@ -12,6 +12,9 @@ export interface FleetState {
   readonly lastErrorAt: Date | null;
   readonly breakerOpen: boolean;
   readonly breakerReason: string | null;
+  readonly breakerOpenedAt: Date | null;
+  /** Set while a process of its workers takes no job, so that one can run alone. */
+  readonly isolatedSince: Date | null;
   /** The lock that its jobs wait for, in words. */
   readonly blockedBy: string | null;
 }
@@ -33,7 +36,12 @@ export function fleetStates(db: Database): Promise<FleetState[]> {
       lastErrorAt,
       breakerOpen,
       breakerReason,
+      breakerOpenedAt: consumers.breakerOpenedAt,
       blockedBy,
+      isolatedSince:
+        sql`case when ${consumers.isolatedUntil} > now() then ${consumers.isolatedSince} end`.mapWith(
+          consumers.isolatedSince,
+        ),
     })
     .from(consumers);
 }

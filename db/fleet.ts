@@ -14,24 +14,39 @@ export async function isPaused(db: Database, consumer: string): Promise<boolean>
   return Boolean(row?.pausedAt);
 }
 
-/** Workers renew it each second, so it lapses soon after the last breaker closes or its worker dies. */
-const BREAKER_NOTICE_SECONDS = 5;
+/** Workers renew a notice each second, so it lapses soon after its cause ends or its worker dies. */
+const NOTICE_SECONDS = 5;
 
 async function noteOnFleet(
   db: Database,
   name: string,
   notice: PgUpdateSetSource<typeof consumers>,
+  renewal: PgUpdateSetSource<typeof consumers> = {},
 ): Promise<void> {
   await db
     .insert(consumers)
     .values({ ...notice, name } as typeof consumers.$inferInsert)
-    .onConflictDoUpdate({ target: consumers.name, set: notice });
+    .onConflictDoUpdate({ target: consumers.name, set: { ...notice, ...renewal } });
 }
 
 export const noteBreakerOpen = (db: Database, name: string, reason: string): Promise<void> =>
+  noteOnFleet(
+    db,
+    name,
+    {
+      breakerOpenUntil: secondsFromNow(NOTICE_SECONDS),
+      breakerReason: storable(reason, 1000),
+      breakerOpenedAt: sql`now()`,
+    },
+    {
+      breakerOpenedAt: sql`case when ${consumers.breakerOpenUntil} > now() then ${consumers.breakerOpenedAt} else now() end`,
+    },
+  );
+
+export const noteIsolation = (db: Database, name: string, seconds: number): Promise<void> =>
   noteOnFleet(db, name, {
-    breakerOpenUntil: secondsFromNow(BREAKER_NOTICE_SECONDS),
-    breakerReason: storable(reason, 1000),
+    isolatedUntil: secondsFromNow(NOTICE_SECONDS),
+    isolatedSince: secondsFromNow(-seconds),
   });
 
 /** Long enough for a blocked job's backoff, and for its next attempt to be found waiting too. */
@@ -47,7 +62,16 @@ export const noteLastError = (db: Database, name: string, reason: string): Promi
   noteOnFleet(db, name, { lastError: storable(reason, 1000), lastErrorAt: sql`now()` });
 
 export type Counts = Record<
-  "completed" | "duplicates" | "failed" | "deleted" | "woken" | "setbacks" | "working" | "waitedSeconds",
+  | "completed"
+  | "duplicates"
+  | "failed"
+  | "deleted"
+  | "woken"
+  | "setbacks"
+  | "putOff"
+  | "busySeconds"
+  | "working"
+  | "waitedSeconds",
   number
 >;
 
@@ -73,10 +97,10 @@ export function addCounts(db: Database, consumer: string, counts: Counts): Promi
   return upsertActivity(db, consumer, counts, { ...Object.fromEntries(sums), waitedSeconds });
 }
 
-export function noteQueueDepth(
+export function noteSample(
   db: Database,
   consumer: string,
-  depth: Record<"backlog" | "inFlight", number>,
+  sample: Record<"backlog" | "inFlight", number> | Record<"waiting", number>,
 ): Promise<void> {
-  return upsertActivity(db, consumer, depth, depth);
+  return upsertActivity(db, consumer, sample, sample);
 }

@@ -54,7 +54,11 @@ CREATE TRIGGER refuse_other_apps_changes AFTER UPDATE ON onceward.schedules REFE
 FOR EACH STATEMENT EXECUTE FUNCTION onceward.refuse_other_apps();
 ALTER TABLE onceward.history ADD COLUMN stack text;
 ALTER TABLE onceward.owner ADD COLUMN transport text, ADD COLUMN subscribers jsonb;
-ALTER TABLE onceward.consumers ADD COLUMN blocked_until timestamptz, ADD COLUMN blocked_by text;
+ALTER TABLE onceward.consumers ADD COLUMN blocked_until timestamptz, ADD COLUMN blocked_by text,
+  ADD COLUMN breaker_opened_at timestamptz, ADD COLUMN isolated_since timestamptz, ADD COLUMN isolated_until timestamptz;
+ALTER TABLE onceward.activity ADD COLUMN put_off integer DEFAULT 0 NOT NULL,
+  ADD COLUMN busy_seconds real DEFAULT 0 NOT NULL, ADD COLUMN waiting real;
+ALTER TABLE onceward.heartbeats ADD COLUMN progressed_at timestamptz;
 DROP FUNCTION onceward.add_events, onceward.claim_jobs, onceward.claim_new_job, onceward.claim_new_jobs,
   onceward.note_given_up, onceward.resolve_job, onceward.take_turn;
 SET LOCAL maintenance_work_mem = '128MB';

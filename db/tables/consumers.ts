@@ -15,9 +15,13 @@ export const consumers = onceward.table("consumers", {
   /** Renewed by any worker whose breaker is open. */
   breakerOpenUntil: instant("breaker_open_until"),
   breakerReason: text("breaker_reason"),
+  breakerOpenedAt: instant("breaker_opened_at"),
   /** Renewed by any worker with a job that has long waited for a lock: which one, and who holds it. */
   blockedUntil: instant("blocked_until"),
   blockedBy: text("blocked_by"),
+  /** Renewed by any worker whose process has long taken no job, so that one can run alone. */
+  isolatedUntil: instant("isolated_until"),
+  isolatedSince: instant("isolated_since"),
 });
 
 /** A consumer's numbers in 10 s buckets. Workers add the counts; the supervisor samples the queue. */
@@ -35,6 +39,10 @@ export const activity = onceward.table(
     woken: integer("woken").notNull().default(0),
     /** Steps that ended in an error, whether or not it spent an attempt. */
     setbacks: integer("setbacks").notNull().default(0),
+    /** Those of them that spent no attempt, though a provider refused the call or did not answer it. */
+    putOff: integer("put_off").notNull().default(0),
+    /** The time that jobs were at work, added up. */
+    busySeconds: real("busy_seconds").notNull().default(0),
     /** Seconds in which a worker had messages in hand. A frozen one reports none. */
     working: integer("working").notNull().default(0),
     /** The longest that a message waited for its first receive. */
@@ -43,6 +51,8 @@ export const activity = onceward.table(
     resent: integer("resent").notNull().default(0),
     backlog: real("backlog"),
     inFlight: real("in_flight"),
+    /** Owed work, wherever it waits, as `countWaiting` gives it. */
+    waiting: real("waiting"),
   },
   (row) => [primaryKey({ columns: [row.consumer, row.bucket] })],
 );

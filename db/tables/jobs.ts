@@ -146,6 +146,8 @@ export const heartbeats = onceward.table("heartbeats", {
   until: instant("until").notNull(),
   /** The last value of `progress`, as JSON. It stays from one attempt to the next. */
   checkpoint: text("checkpoint"),
+  /** When the checkpoint last changed. */
+  progressedAt: instant("progressed_at"),
 });
 
 export type HistoryKind =

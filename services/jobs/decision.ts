@@ -85,6 +85,8 @@ export interface Report {
   readonly failure?: Failure;
   /** An error that keeps the consumer from its work. One tenant's outage and a planned wait do not. */
   readonly isSetback?: boolean;
+  /** A setback that spent no attempt, though a provider refused the call or did not answer it. */
+  readonly isPutOff?: boolean;
 }
 
 export interface Decision {

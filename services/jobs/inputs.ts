@@ -101,6 +101,8 @@ export interface Failure {
   readonly waitSeconds?: number;
   /** The handler asked for a long wait, and named no error as its cause. */
   readonly isPlanned?: boolean;
+  /** The handler asked for a wait because of an error, as when it is throttled. One that polls names none. */
+  readonly isThrottled?: boolean;
   /** What the failure says of the job's tenant, if anything. */
   readonly tenantWas?: "silent" | "answering";
   /** For the database only: it may quote the message. */

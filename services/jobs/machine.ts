@@ -628,6 +628,7 @@ function failed(it: Case, job: JobRow, { delivery, lease, failure: told, result 
     label,
     reason,
     isSetback,
+    isPutOff: isSetback && !hasFailed && (blame === "dependency" || failure.isThrottled),
     ...(isReal && { failure }),
   });
 

@@ -1,6 +1,6 @@
 import type { Attributes, BatchObservableCallback } from "@opentelemetry/api";
 import { inTransaction } from "../../db/connection.ts";
-import { noteQueueDepth } from "../../db/fleet.ts";
+import { noteSample } from "../../db/fleet.ts";
 import {
   APP_METRICS,
   BACKLOG_METRICS,
@@ -12,25 +12,39 @@ import type { ConsumerPlan } from "../app/topology.ts";
 import { countTrouble, NO_TROUBLE } from "../deliveries/backlog.ts";
 import { outboxLag } from "../events/outbox-lag.ts";
 import { overdueSeconds } from "../events/time-duties.ts";
-import { readProgress } from "../on-call/operations/stalls.ts";
+import { isStalled, readProgress } from "../on-call/operations/stalls.ts";
 import { databaseNow } from "../on-call/queries/activity.ts";
 import { countOpenEvents } from "../on-call/queries/events.ts";
+import { countWaiting } from "../on-call/queries/progress.ts";
 import { secondsBetween } from "../runtime/dates.ts";
 import { appAttributes, consumerAttributes, optionsOf, ownMeter } from "../runtime/instruments.ts";
 import type { SupervisorContext } from "./context.ts";
 
 /** Twice in each of the activity table's buckets, so that none is missed. */
 const SAMPLE_MS = 5000;
+const LONGEST_SAMPLE_MS = 30_000;
 const METRICS_MS = 20_000;
 
 export async function sampleQueues({ topology, transport, pool }: SupervisorContext): Promise<number> {
   const samples = topology.consumers.map(async (plan) => {
     const depth = await transport.depth(plan);
-    await inTransaction(pool, (db) => noteQueueDepth(db, plan.name, depth));
+    await inTransaction(pool, (db) => noteSample(db, plan.name, depth));
   });
   for (const sample of await Promise.allSettled(samples))
     if (sample.status === "rejected") throw sample.reason;
   return SAMPLE_MS;
+}
+
+/** Counting reads every delivery, so a huge backlog is counted less often. */
+const PAUSE_FOR_EACH_MS_COUNTING = 20;
+
+export async function sampleWaiting({ topology, pool }: SupervisorContext): Promise<number> {
+  const startedAt = performance.now();
+  const counts = await inTransaction(pool, countWaiting);
+  const tookMs = performance.now() - startedAt;
+  for (const { name } of topology.consumers)
+    await inTransaction(pool, (db) => noteSample(db, name, { waiting: counts.get(name) ?? 0 }));
+  return Math.min(LONGEST_SAMPLE_MS, Math.max(SAMPLE_MS, PAUSE_FOR_EACH_MS_COUNTING * tookMs));
 }
 
 interface Gauges {
@@ -54,7 +68,7 @@ async function readGauges({ topology, pool }: SupervisorContext): Promise<Gauges
       NewerVersionWaiting: counts.newerVersion,
       LostEvents: counts.lostEvents,
       UnknownAge: counts.unknownAgeSeconds,
-      Stalled: Number(Boolean(progress.get(plan.name)?.stall)),
+      Stalled: Number(isStalled(progress.get(plan.name))),
       Paused: Number(counts.paused),
     });
   }

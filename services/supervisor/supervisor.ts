@@ -16,7 +16,7 @@ import type { DutyGroup } from "../transport/transport.ts";
 import { wakeFormerTenants, wakeForNewWorkers } from "./after-deploys.ts";
 import type { SupervisorContext } from "./context.ts";
 import { Duty } from "./duty.ts";
-import { emitMetrics, observeGauges, sampleQueues } from "./gauges.ts";
+import { emitMetrics, observeGauges, sampleQueues, sampleWaiting } from "./gauges.ts";
 import { Lead } from "./lead.ts";
 import { pruneExpired } from "./retention.ts";
 import { vacuumOpenWork } from "./vacuum.ts";
@@ -43,6 +43,7 @@ function ownDuties(context: SupervisorContext, onMetrics: ServiceOptions["onMetr
       "waking events of a newer version": () => wakeForNewWorkers(context),
       "waking former tenants' messages": () => wakeFormerTenants(context),
       [SAMPLING]: () => sampleQueues(context),
+      "counting owed work": () => sampleWaiting(context),
       "looking for missing heads": () =>
         inTransaction(pool, standInForMissingHeads).then(() => MISSING_HEADS_MS),
       "finishing erasures": () => finishErasures(pool).then(() => ERASURES_MS),

@@ -41,6 +41,8 @@ const zeros = (): Counts & { deferred: number } => ({
   deleted: 0,
   woken: 0,
   setbacks: 0,
+  putOff: 0,
+  busySeconds: 0,
   working: 0,
   waitedSeconds: 0,
   deferred: 0,
@@ -75,12 +77,11 @@ export class WorkerMetrics {
 
   report(
     delivery: Delivery,
-    { outcome, attempt, label, reason, hasFailed, isSetback, failure }: Report,
+    { outcome, attempt, label, reason, hasFailed, isSetback, isPutOff, failure }: Report,
   ): void {
-    if (isSetback) {
-      this.count("setbacks");
-      this.lastError = reason;
-    }
+    if (isSetback) this.count("setbacks");
+    if (isSetback || outcome === "invalid") this.lastError = reason;
+    if (isPutOff) this.count("putOff");
     const counter = hasFailed ? "failed" : COUNTED_AS[outcome];
     if (counter) {
       this.count(counter);
@@ -129,7 +130,9 @@ export class WorkerMetrics {
   /** Call it with 1 when a job starts to work, and with -1 when it leaves or only waits. */
   occupy(change: number): void {
     const now = performance.now();
-    this.#busyMs += this.#running * (now - this.#countedUntil);
+    const busyMs = this.#running * (now - this.#countedUntil);
+    this.#busyMs += busyMs;
+    this.#forActivity.busySeconds += busyMs / 1000;
     this.#countedUntil = now;
     this.#running += change;
   }
@@ -137,6 +140,7 @@ export class WorkerMetrics {
   /** Undefined if nothing happened. */
   takeActivity(): Counts | undefined {
     if (this.batchesInHand > 0) this.count("working");
+    this.occupy(0);
     const { deferred: _, ...counts } = this.#forActivity;
     this.#forActivity = zeros();
     return Object.values(counts).some(Boolean) ? counts : undefined;

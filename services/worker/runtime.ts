@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { inTransaction, surviveLostConnections } from "../../db/connection.ts";
-import { addCounts, noteBlocked, noteBreakerOpen, noteLastError } from "../../db/fleet.ts";
+import { addCounts, noteBlocked, noteBreakerOpen, noteIsolation, noteLastError } from "../../db/fleet.ts";
 import { budgetOf } from "../../db/pool-budget.ts";
 import { DefinitionError } from "../app/errors.ts";
 import { embeddedMetrics, WORKER_METRICS } from "../app/metrics.ts";
@@ -15,6 +15,7 @@ import { planProcess } from "../transport/choice.ts";
 import { WorkerInstruments } from "./instruments.ts";
 import { WorkerMetrics } from "./metrics.ts";
 import { Intake } from "./protecting/intake.ts";
+import { isolationGate } from "./protecting/isolation-gate.ts";
 import { Quota } from "./protecting/quota.ts";
 import type { StopSignals } from "./protecting/stop-signals.ts";
 import { Processor, type Slots } from "./receiving/processor.ts";
@@ -35,6 +36,8 @@ export interface ConsumerOptions
 /** In a rollout, an older worker may park again what this one has woken. */
 const WAKE_READABLE_MS = 10_000;
 const WOKEN_AT_ONCE = 5000;
+/** A shorter wait behind a job that runs alone is not worth a person's time. */
+const NOTED_ISOLATION_SECONDS = 10;
 
 /** For a driver that is handed its messages, as on Lambda, and cannot see whether more are waiting. */
 const NO_SLOTS: Slots = { hold: () => () => {}, keepsUp: () => false };
@@ -150,6 +153,9 @@ export class Runtime {
       if (reason) await inTransaction(pool, (db) => noteBreakerOpen(db, name, reason));
       const lock = this.#waitWatch.takeLock();
       if (lock) await inTransaction(pool, (db) => noteBlocked(db, name, lock));
+      const { closedSeconds } = isolationGate;
+      if (closedSeconds >= NOTED_ISOLATION_SECONDS)
+        await inTransaction(pool, (db) => noteIsolation(db, name, closedSeconds));
       if (performance.now() - this.#wokeReadableAt > WAKE_READABLE_MS) {
         await wakeReadable(pool, name, definition.events, WOKEN_AT_ONCE);
         this.#wokeReadableAt = performance.now();

@@ -18,13 +18,16 @@ export async function renewLeases(
   beats: readonly Heartbeat[],
 ): Promise<boolean[]> {
   const [result] = await runScript(pool, [
-    `insert into onceward.heartbeats as old (job_id, fence, until, checkpoint)
-    select "jobId", fence, clock_timestamp() + make_interval(secs => ${seconds}), checkpoint
+    `insert into onceward.heartbeats as old (job_id, fence, until, checkpoint, progressed_at)
+    select "jobId", fence, clock_timestamp() + make_interval(secs => ${seconds}), checkpoint,
+      case when checkpoint is not null then clock_timestamp() end
     from json_to_recordset(${jsonLiteral(beats)}) as given("jobId" uuid, fence int, checkpoint text)
     where (select job.fence = given.fence and state = 'running' from onceward.open_jobs job where id = "jobId")
     order by 1
     on conflict (job_id) do update
-    set fence = excluded.fence, until = excluded.until, checkpoint = coalesce(excluded.checkpoint, old.checkpoint)
+    set fence = excluded.fence, until = excluded.until, checkpoint = coalesce(excluded.checkpoint, old.checkpoint),
+      progressed_at = case when excluded.checkpoint = old.checkpoint then old.progressed_at
+        else coalesce(excluded.progressed_at, old.progressed_at) end
     where old.fence <= excluded.fence
     returning job_id`,
   ]);

@@ -40,12 +40,17 @@ const section = (title: string, lines: string[]): string[] =>
 
 function wordsOf(status: Status): string[] {
   const { outbox, consumers, unreadable } = status;
-  const concerns = concernsOf(status).flatMap(({ consumer, text, lastError, advice, command }) => [
-    oneLine(consumer ? `${consumer}: ${text}` : text),
-    ...(lastError ? [oneLine(`  Last error: ${lastError}`)] : []),
-    ...(advice ? [`  ${advice}`] : []),
-    ...(command ? [`  onceward ${command}`] : []),
-  ]);
+  const concerns = concernsOf(status).flatMap(
+    ({ consumer, text, since, lastError, lastErrorAt, advice, command }) => [
+      oneLine(consumer ? `${consumer}: ${text}` : text),
+      ...(since ? [`  Since ${timestamp(since)}`] : []),
+      ...(lastError
+        ? [oneLine(`  Last error: ${lastError}${lastErrorAt ? ` (${timestamp(lastErrorAt)})` : ""}`)]
+        : []),
+      ...(advice ? [`  ${advice}`] : []),
+      ...(command ? [`  onceward ${command}`] : []),
+    ],
+  );
   const settled = consumers.flatMap(({ name, work }) => {
     const words = work && settledWords(work.settled);
     return words ? [`${name}: ${words}`] : [];

@@ -5,6 +5,7 @@ import { getCookie, setCookie } from "hono/cookie";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import { getMimeType } from "hono/utils/mime";
 import type { Logger } from "pino";
+import { databaseAnswers } from "../../../db/sessions.ts";
 import { DefinitionError } from "../../app/errors.ts";
 import { bodyIdOf } from "../../app/identity.ts";
 import { explain } from "../../runtime/explain.ts";
@@ -18,6 +19,7 @@ import { loopbackOnly, sameOriginOnly, strictHeaders } from "./guards.ts";
 import { layout } from "./layout.ts";
 import { deadLetterPage, deadLettersPage } from "./pages/dead-letters.ts";
 import { confirmPage, problemPage, runPage } from "./pages/dialogs.ts";
+import { failurePage } from "./pages/failure.ts";
 import { jobPage } from "./pages/job.ts";
 import { jobsPage, longJobsPage } from "./pages/jobs.ts";
 import { auditPage, groupsPage, unknownPage } from "./pages/lists.ts";
@@ -165,12 +167,19 @@ export function consoleApp(parts: ConsoleParts): Hono<ConsoleEnvironment> {
   });
 
   app.notFound((c) => show(c, problemPage("No such page", "Nothing is at this address."), 404));
-  app.onError((error, c) => {
+  app.onError(async (error, c) => {
     if (error instanceof Refusal || error instanceof DefinitionError) {
       return show(c, problemPage("That cannot be done", error.message), 400);
     }
     log.warn({ path: c.req.path, reason: explain(error) }, "the console could not answer");
-    return show(c, problemPage("The console could not answer", explain(error)), 503);
+    // To load a form's answer again would send the form again.
+    if (c.req.method !== "GET")
+      return show(c, problemPage("The console could not answer", explain(error)), 503);
+    return show(
+      c,
+      failurePage(explain(error), { isDatabaseDown: !(await databaseAnswers(context.pool)) }),
+      503,
+    );
   });
   return app;
 }

@@ -1,5 +1,6 @@
 import { counted, duration, number } from "../../runtime/quantities.ts";
-import { secondsBetween } from "./context.ts";
+import { DATABASE_DOWN } from "./database-down.ts";
+import type { Growth } from "./growth.ts";
 import { leftoverWords } from "./removed-consumers.ts";
 import type { Stall } from "./stalls.ts";
 import type { ConsumerStatus, Status } from "./status.ts";
@@ -21,15 +22,21 @@ export interface Concern {
     | "paused"
     | "breaker"
     | "stalled"
+    | "growing"
     | "failing"
+    | "no_progress"
     | "tenants"
     | "schedule"
     | "outbox"
+    | "database"
     | "supervisor";
   readonly consumer?: string;
   readonly text: string;
-  /** The latest error that kept one of its jobs from a result. */
+  /** When it began, if that is known. */
+  readonly since?: Date;
+  /** The latest error of this trouble that kept one of its jobs from a result. */
   readonly lastError?: string;
+  readonly lastErrorAt?: Date;
   /** What to do, where no command says it. */
   readonly advice?: string;
   /** The command to run next, without "onceward". */
@@ -37,11 +44,10 @@ export interface Concern {
 }
 
 const WHY = "--reason '…'";
-const LAST_ERROR_SECONDS = 900;
 const TENANTS_NAMED = 3;
-const MEND_CAUSE = "Mend the cause of the error. Jobs with attempts left are tried again by themselves.";
+const FIX_CAUSE = "Fix the cause of the error. Jobs with attempts left are tried again by themselves.";
 
-function stallWords(stall: Stall): Pick<Concern, "text" | "advice"> {
+function stallWords(stall: Stall): Pick<Concern, "text" | "advice" | "since"> {
   switch (stall.kind) {
     case "no_worker":
       return {
@@ -54,15 +60,22 @@ function stallWords(stall: Stall): Pick<Concern, "text" | "advice"> {
         advice:
           "They spend no attempts, and go on once it is released. If its holder is stuck, end it with pg_terminate_backend.",
       };
+    case "isolated":
+      return {
+        text: "stalled: jobs wait behind one that runs alone, because it may have crashed or frozen a worker",
+        since: stall.since,
+        advice:
+          "They spend no attempts, and go on when it ends. Another worker process would take new jobs meanwhile.",
+      };
     case "no_result":
       return {
         text: "stalled: its jobs meet errors, and none has had a result for 30 s",
-        advice: MEND_CAUSE,
+        advice: FIX_CAUSE,
       };
     case "old":
       return {
         text: `behind: some work has waited ${duration(stall.seconds)}`,
-        advice: "If jobs fail, mend the cause. Otherwise raise its concurrency, tasks or rate limit.",
+        advice: "If jobs fail, fix the cause. Otherwise raise its concurrency, tasks or rate limit.",
       };
     case "no_reports":
       return {
@@ -72,36 +85,85 @@ function stallWords(stall: Stall): Pick<Concern, "text" | "advice"> {
   }
 }
 
+const errorWords = (error?: { text: string; at: Date } | null): Pick<Concern, "lastError" | "lastErrorAt"> =>
+  error ? { lastError: error.text, lastErrorAt: error.at } : {};
+
+function growthWords(
+  { from, to, seconds, cause }: Growth,
+  error: Pick<Concern, "lastError" | "lastErrorAt">,
+): Pick<Concern, "text" | "advice" | "lastError" | "lastErrorAt"> {
+  const grew = `falling behind: waiting work grew from ${number(from)} to ${number(to)} in ${duration(seconds)}`;
+  switch (cause.kind) {
+    case "tenant":
+      return {
+        text: `${grew}, and most of it is for the tenant ${cause.tenant}`,
+        ...errorWords(cause.error),
+        advice: cause.error
+          ? FIX_CAUSE
+          : "Its jobs arrive faster than its own limits let them finish. Raise those if it can take more.",
+      };
+    case "errors":
+      return {
+        text: `${grew}, and ${number(cause.setbacks)} of ${counted(cause.of, "run")} met an error or were put off`,
+        ...error,
+        advice: FIX_CAUSE,
+      };
+    case "rate_limit":
+      return {
+        text: `${grew}, at its rate limit of ${number(cause.perSecond)} a second`,
+        advice: "Raise the limit if the provider allows it, or let the work wait.",
+      };
+    case "busy": {
+      const each = cause.secondsEach === null ? "" : `, at ${number(cause.secondsEach)} s each`;
+      return {
+        text: `${grew}, while its workers finished ${number(cause.perSecond)} jobs a second${each}`,
+        advice:
+          "If a job is slower than usual, look at what it calls. Otherwise raise its concurrency or tasks, or see whether a group, singleton or quota holds it back.",
+      };
+    }
+  }
+}
+
 /** Whether its work is getting done. */
-function* progressConcerns({ name: consumer, work }: ConsumerStatus, at: Date): Iterable<Concern> {
+function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<Concern> {
   if (!work) return;
-  const { stall, failing, breaker, stoppedTenants } = work;
-  const isRecent = work.lastError && (breaker || secondsBetween(work.lastError.at, at) < LAST_ERROR_SECONDS);
-  const lastError = isRecent ? work.lastError?.text : undefined;
+  const { stall, growth, failing, withoutProgress, breaker, stoppedTenants } = work;
+  const error = errorWords(work.lastError && work.lastError.at >= work.errorsSince ? work.lastError : null);
   const command = `jobs --consumer ${consumer}`;
   if (breaker) {
     const advice =
-      "Its workers probe, and resume by themselves once the cause is mended. Do not restart them.";
+      "Its workers probe, and resume by themselves once the cause is fixed. Do not restart them.";
     // The reason ends with the error's class names, which say less than the error's own words.
-    const reason = lastError ? breaker.reason?.split(": ")[0] : breaker.reason;
-    yield { kind: "breaker", consumer, text: `circuit breaker open: ${reason}`, lastError, advice };
+    const reason = error.lastError ? breaker.reason?.split(": ")[0] : breaker.reason;
+    const since = breaker.since ?? undefined;
+    yield { kind: "breaker", consumer, text: `circuit breaker open: ${reason}`, since, ...error, advice };
   } else if (stall) {
-    yield { kind: "stalled", consumer, ...stallWords(stall), lastError, command };
+    const isFromErrors = stall.kind === "no_result" || stall.kind === "old";
+    yield { kind: "stalled", consumer, ...stallWords(stall), ...(isFromErrors && error), command };
+  } else if (growth) {
+    yield { kind: "growing", consumer, ...growthWords(growth, error), command };
   } else if (failing) {
-    const text = `${number(failing.failed)} of ${counted(failing.of, "attempt")} failed in the last 5 minutes`;
-    yield { kind: "failing", consumer, text, lastError, advice: MEND_CAUSE, command };
+    const span = failing.seconds > 60 ? `${failing.seconds / 60} minutes` : "minute";
+    const text = `${number(failing.failed)} of ${counted(failing.of, "attempt")} failed in the last ${span}`;
+    yield { kind: "failing", consumer, text, ...error, advice: FIX_CAUSE, command };
+  }
+  if (withoutProgress) {
+    const text = `${counted(withoutProgress.count, "long job")} running with no progress`;
+    const advice =
+      "The checkpoint has not changed for minutes. If a job is stuck, cancel it, or let its timeout end the attempt.";
+    yield { kind: "no_progress", consumer, text, since: withoutProgress.since, advice, command };
   }
   if (stoppedTenants.length > 0) {
     const named = stoppedTenants
       .slice(0, TENANTS_NAMED)
       .map(({ tenant, state, waiting }) => `${tenant} is ${state} with ${number(waiting)} waiting`);
     const text = `${named.join(", ")}${stoppedTenants.length > TENANTS_NAMED ? ", and more tenants" : ""}`;
-    const error = stoppedTenants[0]?.lastError ?? undefined;
     yield {
       kind: "tenants",
       consumer,
       text,
-      lastError: error,
+      since: stoppedTenants[0]?.pausedAt ?? stoppedTenants[0]?.downSince ?? undefined,
+      lastError: stoppedTenants[0]?.lastError ?? undefined,
       command: `tenant list --failing --consumer ${consumer}`,
     };
   }
@@ -119,8 +181,10 @@ function* consumerConcerns({ name, queue, work }: ConsumerStatus): Iterable<Conc
   }
   if (!work) return;
   const only = `--consumer ${name}`;
-  if (work.paused)
-    yield concern("paused", `paused by a person: ${work.paused.reason}`, `resume ${name} ${WHY}`);
+  if (work.paused) {
+    const { reason, since } = work.paused;
+    yield { ...concern("paused", `paused by a person: ${reason}`, `resume ${name} ${WHY}`), since };
+  }
   if (work.deadLetters) {
     yield concern("dead_letters", counted(work.deadLetters, "dead letter"), `dlq summary ${only}`);
   }
@@ -149,8 +213,12 @@ function* consumerConcerns({ name, queue, work }: ConsumerStatus): Iterable<Conc
 
 /** What in a status needs a person. */
 export function concernsOf(status: Status): Concern[] {
-  const { at, supervisorSeen, outbox, consumers, removedConsumers, overdueSchedules } = status;
+  const { supervisorSeen, outbox, consumers, removedConsumers, overdueSchedules } = status;
   const concerns: Concern[] = [];
+  if (status.isDatabaseDown) {
+    const { text, safe, next } = DATABASE_DOWN;
+    concerns.push({ kind: "database", text, advice: `${safe} ${next}` });
+  }
   if (supervisorSeen === false) {
     const lack =
       status.transport === "postgres"
@@ -171,6 +239,10 @@ export function concernsOf(status: Status): Concern[] {
       command: "schedule list",
     });
   }
+  for (const { name, since, reason } of status.pausedSchedules) {
+    const text = `the schedule ${name} is paused by a person: ${reason}`;
+    concerns.push({ kind: "schedule", text, since, command: "schedule list" });
+  }
   for (const text of status.strandedTimers) {
     const advice = "Bring back the event and its consumer, or cancel them.";
     concerns.push({ kind: "stranded", text: text.replace(/\.$/, ""), advice, command: "timer list" });
@@ -182,6 +254,6 @@ export function concernsOf(status: Status): Concern[] {
   }
   return [
     ...concerns,
-    ...consumers.flatMap((consumer) => [...progressConcerns(consumer, at), ...consumerConcerns(consumer)]),
+    ...consumers.flatMap((consumer) => [...progressConcerns(consumer), ...consumerConcerns(consumer)]),
   ];
 }

@@ -1,3 +1,4 @@
+import type { Counts } from "../../../db/fleet.ts";
 import type { ActivityBucket } from "../queries/activity.ts";
 
 export const BUCKET_SECONDS = 10;
@@ -5,6 +6,7 @@ export const BUCKET_SECONDS = 10;
 export interface Rates {
   readonly arrivalsPerSecond: number;
   readonly completedPerSecond: number;
+  /** With the calls that a provider refused, which spend no attempt. */
   readonly failedPerSecond: number;
   /** How much faster messages leave than arrive. */
   readonly sparePerSecond: number;
@@ -13,6 +15,9 @@ export interface Rates {
 export type Drain =
   | { readonly state: "empty" | "growing" | "steady" | "unknown" }
   | { readonly state: "draining"; readonly seconds: number };
+
+export const total = (buckets: readonly ActivityBucket[], count: keyof Counts): number =>
+  buckets.reduce((sum, bucket) => sum + bucket[count], 0);
 
 const isOver = (bucket: ActivityBucket, now: Date): boolean =>
   bucket.bucket.getTime() + BUCKET_SECONDS * 1000 <= now.getTime();
@@ -40,13 +45,12 @@ export function ratesOf(buckets: readonly ActivityBucket[], now: Date): Rates | 
   if (!first || !last || first === last) return null;
   const between = buckets.filter(({ bucket }) => bucket > first.bucket && bucket <= last.bucket);
   const seconds = (last.bucket.getTime() - first.bucket.getTime()) / 1000;
-  const rateOf = (column: "deleted" | "woken" | "completed" | "failed"): number =>
-    between.reduce((sum, bucket) => sum + bucket[column], 0) / seconds;
+  const rateOf = (count: keyof Counts): number => total(between, count) / seconds;
   const sparePerSecond = (depthOf(first) - depthOf(last)) / seconds;
   return {
     arrivalsPerSecond: Math.max(0, rateOf("deleted") - rateOf("woken") - sparePerSecond),
     completedPerSecond: rateOf("completed"),
-    failedPerSecond: rateOf("failed"),
+    failedPerSecond: rateOf("failed") + rateOf("putOff"),
     sparePerSecond,
   };
 }
@@ -99,11 +103,11 @@ export function chartOf(buckets: readonly ActivityBucket[], now: Date, seconds: 
   const length = seconds / BUCKET_SECONDS;
   return Array.from({ length }, (_, index) => {
     const at = end - (length - index) * step;
-    const { completed = 0, failed = 0, backlog = null } = byTime.get(at) ?? {};
+    const { completed = 0, failed = 0, putOff = 0, backlog = null } = byTime.get(at) ?? {};
     return {
       at: new Date(at),
       completedPerSecond: completed / BUCKET_SECONDS,
-      failedPerSecond: failed / BUCKET_SECONDS,
+      failedPerSecond: (failed + putOff) / BUCKET_SECONDS,
       backlog,
     };
   });

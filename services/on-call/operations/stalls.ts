@@ -1,12 +1,15 @@
 import type { Database } from "../../../db/connection.ts";
 import { type FleetState, fleetStates } from "../../../db/consumers.ts";
 import { EMAIL_EVENTS_TOPIC } from "../../app/app.ts";
+import { quotaShareOf } from "../../app/quota.ts";
 import { worryingAge } from "../../app/settings.ts";
 import type { ConsumerPlan, Topology } from "../../app/topology.ts";
+import { after } from "../../runtime/dates.ts";
 import { type ActivityBucket, activitySince, databaseNow } from "../queries/activity.ts";
-import { type Retrying, retryingJobs, unreportedSenders } from "../queries/progress.ts";
+import { jobsWithoutProgress, type Retrying, retryingJobs, unreportedSenders } from "../queries/progress.ts";
 import { consumerNames, secondsBetween } from "./context.ts";
-import { BUCKET_SECONDS, depthOf } from "./rates.ts";
+import { type Growth, readGrowth } from "./growth.ts";
+import { BUCKET_SECONDS, depthOf, total } from "./rates.ts";
 
 // Whether work is getting done, judged from the database alone. The console and the `Stalled`
 // metric both ask here, so the alarm cannot disagree with the page.
@@ -16,12 +19,17 @@ const STILL_SECONDS = 30;
 const FEWEST_SAMPLES = 3;
 /** As the failure-rate alarm counts. */
 const FAILING = { seconds: 300, fewest: 5, share: 0.1, latestSeconds: 60 };
+const NO_PROGRESS_SECONDS = 300;
+/** A worker shares an error a moment after it met it. */
+const SHARING_SECONDS = 5;
 
 export type Stall =
   /** Messages wait, and no worker takes or finishes any. */
   | { readonly kind: "no_worker"; readonly messages: number }
   /** Jobs wait for another transaction. */
   | { readonly kind: "blocked"; readonly lock: string }
+  /** A process takes no job, so that one which may have crashed it can run alone. */
+  | { readonly kind: "isolated"; readonly since: Date }
   /** Jobs meet errors, and none gets a result. */
   | { readonly kind: "no_result" }
   /** Some work gets done, and some has waited too long. */
@@ -30,17 +38,21 @@ export type Stall =
 
 export interface Progress {
   readonly stall: Stall | null;
-  /** Set while a tenth of its attempts or more fail. */
-  readonly failing: { readonly failed: number; readonly of: number } | null;
+  readonly growth: Growth | null;
+  /** Set while a tenth of its tries or more fail, or are refused by a provider. */
+  readonly failing: { readonly failed: number; readonly of: number; readonly seconds: number } | null;
+  /** Long jobs whose checkpoints stand still. */
+  readonly withoutProgress: { readonly count: number; readonly since: Date } | null;
+  /** An error from before this time is no part of the present trouble. */
+  readonly errorsSince: Date;
 }
+
+/** For the alarm. One tenant's backlog is that tenant's trouble, and wakes nobody. */
+export const isStalled = (progress: Progress | undefined): boolean =>
+  Boolean(progress?.stall || (progress?.growth && progress.growth.cause.kind !== "tenant"));
 
 const within = (buckets: readonly ActivityBucket[], seconds: number, now: Date): ActivityBucket[] =>
   buckets.filter(({ bucket }) => secondsBetween(bucket, now) < seconds + BUCKET_SECONDS);
-
-const total = (
-  buckets: readonly ActivityBucket[],
-  count: "completed" | "failed" | "deleted" | "setbacks" | "working",
-): number => buckets.reduce((sum, bucket) => sum + bucket[count], 0);
 
 function stallOf(
   { settings }: Pick<ConsumerPlan, "settings">,
@@ -65,10 +77,33 @@ function stallOf(
 }
 
 function failingOf(buckets: readonly ActivityBucket[], now: Date): Progress["failing"] {
-  const failed = total(buckets, "failed");
-  const of = failed + total(buckets, "completed");
-  const goesOn = total(within(buckets, FAILING.latestSeconds, now), "failed") > 0;
-  return goesOn && failed >= FAILING.fewest && failed >= FAILING.share * of ? { failed, of } : null;
+  const [longer, latest] = [FAILING.seconds, FAILING.latestSeconds].map((seconds) => {
+    const some = within(buckets, seconds, now);
+    const failed = total(some, "failed") + total(some, "putOff");
+    return { failed, of: failed + total(some, "completed"), seconds };
+  });
+  if (!longer || !latest?.failed) return null;
+  // After a busy spell, new trouble would take minutes to be a tenth of the longer time.
+  return (
+    [longer, latest].find(({ failed, of }) => failed >= FAILING.fewest && failed >= FAILING.share * of) ??
+    null
+  );
+}
+
+/** What a worker has seen for itself, which says more than the counts do. */
+function reportedStall(fleet: FleetState | undefined, buckets: readonly ActivityBucket[]): Stall | null {
+  if (fleet?.blockedBy) return { kind: "blocked", lock: fleet.blockedBy };
+  const { waiting, backlog } = buckets.findLast((bucket) => bucket.waiting !== null) ?? {};
+  return fleet?.isolatedSince && (waiting || backlog)
+    ? { kind: "isolated", since: fleet.isolatedSince }
+    : null;
+}
+
+/** An open breaker and jobs in backoff meet no new errors, so theirs may be older. */
+function errorsSince(fleet: FleetState | undefined, retrying: Retrying | undefined, now: Date): Date {
+  if (fleet?.breakerOpen) return after(fleet.breakerOpenedAt ?? now, -SHARING_SECONDS);
+  const lately = after(now, -FAILING.latestSeconds - BUCKET_SECONDS);
+  return retrying && retrying.oldestAt < lately ? retrying.oldestAt : lately;
 }
 
 /** A pause and an open breaker are concerns and alarms of their own, and what was queued meanwhile needs a moment. */
@@ -88,24 +123,29 @@ export async function readProgress(db: Database, topology: Topology): Promise<Ma
   const [retrying, fleets] = [await retryingJobs(db, names), await fleetStates(db)];
   const senders = topology.consumers.flatMap(({ name, definition }) => (definition.sendsEmail ? name : []));
   const [sender] = senders.length > 0 ? await unreportedSenders(db, senders, STILL_SECONDS) : [];
-  return new Map(
-    topology.consumers.map((plan): [string, Progress] => {
-      const { name, definition } = plan;
-      const buckets = activity.get(name) ?? [];
-      const lacksReports =
-        sender !== undefined && definition.events.some(({ topic }) => topic === EMAIL_EVENTS_TOPIC);
-      const fleet = fleets.find((row) => row.name === name);
-      const blocked: Stall | null = fleet?.blockedBy ? { kind: "blocked", lock: fleet.blockedBy } : null;
-      const stall =
-        blocked ??
-        stallOf(
-          plan,
-          buckets,
-          retrying.find(({ consumer }) => consumer === name),
-          now,
-        ) ??
-        (lacksReports ? { kind: "no_reports", sender } : null);
-      return [name, { stall: isExplained(fleet, now) ? null : stall, failing: failingOf(buckets, now) }];
-    }),
-  );
+  const still = await jobsWithoutProgress(db, NO_PROGRESS_SECONDS);
+  const progress = new Map<string, Progress>();
+  for (const plan of topology.consumers) {
+    const { name, definition, settings } = plan;
+    const buckets = activity.get(name) ?? [];
+    const lacksReports =
+      sender !== undefined && definition.events.some(({ topic }) => topic === EMAIL_EVENTS_TOPIC);
+    const fleet = fleets.find((row) => row.name === name);
+    const retries = retrying.find(({ consumer }) => consumer === name);
+    const stall =
+      reportedStall(fleet, buckets) ??
+      stallOf(plan, buckets, retries, now) ??
+      (lacksReports ? { kind: "no_reports", sender } : null);
+    const quota = quotaShareOf(topology.app, definition)?.perSecond ?? Number.POSITIVE_INFINITY;
+    const limit = Math.min(settings.rateLimitPerSecond, quota);
+    const needsNoWords = isExplained(fleet, now);
+    progress.set(name, {
+      stall: needsNoWords ? null : stall,
+      growth: needsNoWords ? null : await readGrowth(db, plan, limit, buckets, now),
+      failing: failingOf(buckets, now),
+      withoutProgress: still.find(({ consumer }) => consumer === name) ?? null,
+      errorsSince: errorsSince(fleet, retries, now),
+    });
+  }
+  return progress;
 }

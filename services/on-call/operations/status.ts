@@ -1,5 +1,6 @@
 import { type Database, inTransaction } from "../../../db/connection.ts";
 import { fleetStates } from "../../../db/consumers.ts";
+import { databaseAnswers } from "../../../db/sessions.ts";
 import { type QuotaShare, quotaShareOf } from "../../app/quota.ts";
 import type { ConsumerPlan, Topology } from "../../app/topology.ts";
 import { countTrouble, NO_TROUBLE } from "../../deliveries/backlog.ts";
@@ -71,7 +72,7 @@ interface WorkStatus extends Progress {
   /** How unknown outcomes ended in the last 24 hours. */
   readonly settled: Settled;
   readonly paused: { since: Date; reason: string | null } | null;
-  readonly breaker: { reason: string | null } | null;
+  readonly breaker: { reason: string | null; since: Date | null } | null;
 }
 
 export interface ConsumerStatus {
@@ -96,11 +97,13 @@ export interface Status {
   readonly strandedTimers: readonly string[];
   /** Schedules with a tick that should have been published. */
   readonly overdueSchedules: readonly string[];
+  readonly pausedSchedules: readonly { name: string; since: Date; reason: string | null }[];
   readonly outbox: { waiting: number; lagSeconds: number; refusal: string | null } | null;
   /** Whether a supervisor has sampled the queues lately. Null if the app has none, or nobody can tell. */
   readonly supervisorSeen: boolean | null;
   /** What could not be read, and why. */
   readonly unreadable: readonly string[];
+  readonly isDatabaseDown: boolean;
 }
 
 const ago = (now: Date, seconds: number): Date => new Date(now.getTime() - seconds * 1000);
@@ -125,7 +128,13 @@ const isEmpty = (queue?: QueueStatus | null): boolean =>
 
 type Stored = Pick<
   Status,
-  "at" | "removedConsumers" | "strandedTimers" | "overdueSchedules" | "outbox" | "supervisorSeen"
+  | "at"
+  | "removedConsumers"
+  | "strandedTimers"
+  | "overdueSchedules"
+  | "pausedSchedules"
+  | "outbox"
+  | "supervisorSeen"
 > & {
   work: WorkStatus[];
   presentRates: (Rates | null)[];
@@ -214,7 +223,7 @@ async function readStored(context: Context, queues: Promise<(QueueStatus | null)
         possibleDuplicates: settledAs("possible_duplicate"),
       },
       paused: fleet?.pausedAt ? { since: fleet.pausedAt, reason: fleet.pausedReason } : null,
-      breaker: fleet?.breakerOpen ? { reason: fleet.breakerReason } : null,
+      breaker: fleet?.breakerOpen ? { reason: fleet.breakerReason, since: fleet.breakerOpenedAt } : null,
     };
   });
   return {
@@ -228,6 +237,9 @@ async function readStored(context: Context, queues: Promise<(QueueStatus | null)
       ),
     ),
     overdueSchedules: schedules.flatMap(({ name, state }) => (state === "overdue" ? name : [])),
+    pausedSchedules: schedules.flatMap(({ name, pausedAt: since, pausedReason: reason }) =>
+      since ? { name, since, reason } : [],
+    ),
     removedConsumers: removed,
     strandedTimers: stranded.map(({ text }) => text),
     outbox: { waiting: lag.unpublished, lagSeconds: Math.round(lag.ageSeconds), refusal: lag.reason },
@@ -238,16 +250,19 @@ async function readStored(context: Context, queues: Promise<(QueueStatus | null)
 /** The handover. It reports whatever it can read, so it works with the database or SQS down. */
 export async function readStatus(context: Context): Promise<Status> {
   const { topology, transport } = context;
-  const unreadable: string[] = [];
-  const orNull = <Value>(what: string, reading: Promise<Value>): Promise<Value | null> =>
+  const [ofDatabase, ofQueues]: [string[], string[]] = [[], []];
+  const orNull = <Value>(problems: string[], what: string, reading: Promise<Value>): Promise<Value | null> =>
     reading.catch((error) => {
-      unreadable.push(`Cannot read ${what}: ${explain(error)}`);
+      problems.push(`Cannot read ${what}: ${explain(error)}`);
       return null;
     });
   const readingQueues = Promise.all(
-    topology.consumers.map((plan) => orNull(`the queues of ${plan.name}`, readQueues(transport, plan))),
+    topology.consumers.map((plan) =>
+      orNull(ofQueues, `the queues of ${plan.name}`, readQueues(transport, plan)),
+    ),
   );
-  const stored = await orNull("the database", readStored(context, readingQueues));
+  const stored = await orNull(ofDatabase, "the database", readStored(context, readingQueues));
+  const isDatabaseDown = !stored && !(await databaseAnswers(context.pool));
   const queues = await readingQueues;
   return {
     app: topology.app.name,
@@ -257,20 +272,26 @@ export async function readStatus(context: Context): Promise<Status> {
     consumers: topology.consumers.map(({ name, definition }, index) => {
       const [queue, work] = [queues[index] ?? null, stored?.work[index] ?? null];
       const quota = quotaShareOf(topology.app, definition);
+      // A queue may shrink while its jobs fail and wait elsewhere, and that is no draining.
+      const pace = work?.failing ? null : (stored?.presentRates[index] ?? null);
       return {
         name,
         queue,
         work,
         ...(quota && { quota }),
-        drain: drainOf(queue?.backlog, stored?.presentRates[index] ?? null),
+        drain: work?.growth && queue?.backlog ? { state: "growing" } : drainOf(queue?.backlog, pace),
       };
     }),
     removedConsumers: stored?.removedConsumers ?? [],
     strandedTimers: stored?.strandedTimers ?? [],
     overdueSchedules: stored?.overdueSchedules ?? [],
+    pausedSchedules: stored?.pausedSchedules ?? [],
     outbox: stored?.outbox ?? null,
     supervisorSeen: stored?.supervisorSeen ?? null,
-    unreadable,
+    // On Postgres the queues are in the database, and would each say the same.
+    unreadable:
+      isDatabaseDown && topology.transport === "postgres" ? ofDatabase : [...ofDatabase, ...ofQueues],
+    isDatabaseDown,
   };
 }
 

@@ -2,13 +2,16 @@ import { type SQL, sql } from "drizzle-orm";
 import { type Database, selectRows } from "../../../db/connection.ts";
 import { column, type RowOf } from "../../../db/rows.ts";
 import {
+  deliveries,
   events,
   FINISHED_PERIOD,
   finishedJobs,
+  heartbeats,
   history,
   openJobs,
   PLANNED_WAIT,
 } from "../../../db/schema.ts";
+import { IS_OWED } from "../../deliveries/rows.ts";
 
 const RETRYING = { consumer: column.text, count: column.number, oldestAt: column.date };
 
@@ -22,6 +25,62 @@ export function retryingJobs(db: Database, consumers: readonly string[]): Promis
       and until is not null and tenant is null and cause is distinct from ${PLANNED_WAIT}
     group by 1`;
   return selectRows(db, statement, RETRYING);
+}
+
+/** By consumer: owed work, less dead letters, jobs that are running and jobs that have asked for a long wait. */
+export async function countWaiting(db: Database): Promise<Map<string, number>> {
+  const statement = sql`
+    select consumer, greatest(0, sum(count)) as count from (
+      select consumer, count(*) from ${deliveries} where ${IS_OWED} and dead_at is null group by 1
+      union all
+      select consumer, -count(*) from ${openJobs}
+      where state = 'running' or (state = 'waiting' and cause = ${PLANNED_WAIT}) group by 1) parts
+    group by 1`;
+  const rows = await selectRows(db, statement, { consumer: column.text, count: column.number });
+  return new Map(rows.map(({ consumer, count }) => [consumer, count]));
+}
+
+const TENANT_WAITS = { tenant: column.text, count: column.number };
+
+/** The tenant with the most jobs in its line or waiting to be tried again. */
+export async function mostWaitingTenant(
+  db: Database,
+  consumer: string,
+): Promise<RowOf<typeof TENANT_WAITS> | undefined> {
+  const statement = sql`
+    select tenant, count(*) from (
+      select tenant, job_id from ${deliveries} where consumer = ${consumer} and state = 'tenant'
+      union
+      select tenant, id from ${openJobs} where consumer = ${consumer} and state in ('waiting', 'unknown')
+        and cause is distinct from ${PLANNED_WAIT}) waits
+    where tenant is not null group by 1 order by 2 desc, 1 limit 1`;
+  return (await selectRows(db, statement, TENANT_WAITS))[0];
+}
+
+/** The latest error since `since` of the tenant's jobs that have not ended. */
+export async function latestErrorOfTenant(
+  db: Database,
+  { consumer, tenant, since }: { consumer: string; tenant: string; since: Date },
+): Promise<{ text: string; at: Date } | undefined> {
+  const statement = sql`
+    select reason as text, updated_at as at from ${openJobs}
+    where consumer = ${consumer} and tenant = ${tenant} and reason is not null
+      and cause is distinct from ${PLANNED_WAIT} and updated_at >= ${since.toISOString()}
+    order by updated_at desc limit 1`;
+  return (await selectRows(db, statement, { text: column.text, at: column.date }))[0];
+}
+
+const STILL = { consumer: column.text, count: column.number, since: column.date };
+
+/** Running jobs whose checkpoint has not changed for `seconds` of their present attempt. */
+export function jobsWithoutProgress(db: Database, seconds: number): Promise<RowOf<typeof STILL>[]> {
+  const statement = sql`
+    select consumer, count(*), min(since) as since
+    from ${openJobs} job join ${heartbeats} beat on beat.job_id = job.id,
+      greatest(beat.progressed_at, job.updated_at) since
+    where state = 'running' and checkpoint is not null and since < now() - make_interval(secs => ${seconds})
+    group by 1`;
+  return selectRows(db, statement, STILL);
 }
 
 const EMAILS_CHECKED = 3;

@@ -6,21 +6,31 @@ class IsolationGate {
   #alone = false;
   #limit = Number.POSITIVE_INFINITY;
   readonly #waiting: Waiter[] = [];
+  /** Suspects that run or wait to, and since when there has been one. */
+  #suspects = 0;
+  #closedAt = 0;
 
   async run<Value>(alone: boolean, work: () => Promise<Value>): Promise<Value> {
+    if (alone && !this.isClosed) this.#closedAt = performance.now();
+    this.#suspects += Number(alone);
     if (this.#waiting.length === 0 && this.#hasRoom(alone)) this.#enter(alone);
     else await new Promise<void>((enter) => this.#waiting.push({ alone, enter }));
     try {
       return await work();
     } finally {
       this.#running -= 1;
+      this.#suspects -= Number(alone);
       this.#admitWaiting();
     }
   }
 
   /** Whether a job would have to wait, because a suspect runs or is about to. */
   get isClosed(): boolean {
-    return (this.#alone && this.#running > 0) || this.#waiting.some(({ alone }) => alone);
+    return this.#suspects > 0;
+  }
+
+  get closedSeconds(): number {
+    return this.isClosed ? (performance.now() - this.#closedAt) / 1000 : 0;
   }
 
   /** How many jobs may run together. It is finite only while the process is crowded. */

@@ -55,6 +55,12 @@ export async function diagnose(
 ): Promise<Failure> {
   const { plan, pool, breaker } = dependencies;
   let failure = failureOf(error, { unknown });
+  const hasHung = unknown && failure.blame === "own" && error instanceof DeadlinePassed;
+  if (hasHung && plan.definition.sendsEmail)
+    failure = {
+      ...failure,
+      reason: `SES is not answering: a send had no reply within ${plan.settings.timeoutSeconds} s.`,
+    };
   // Such an error may come from a read through `db`, or from any other database.
   const hintsAtOutage = failure.blame === "own" && failure.label.split(" ").some(isServerTrouble);
   if (hintsAtOutage && !(await databaseAnswers(pool))) failure = { ...failure, blame: "database" };
@@ -67,6 +73,11 @@ export async function diagnose(
   const outage: Failure = { ...failure, blame: "dependency" };
   if (plan.definition.probe) {
     if (await probeFails(dependencies)) return outage;
+    // A provider may answer its probe while its real calls hang. The job may be the cause too, so it pays.
+    if (hasHung) {
+      breaker.providerFailed(failure.label);
+      return failure;
+    }
   } else if (failure.unknown) {
     // With no probe, a run of lost answers is the only sign of an outage.
     breaker.providerFailed(failure.label);

@@ -117,6 +117,7 @@ export function failureOf(error: unknown, { unknown = false } = {}): Failure {
       interrupted: error instanceof ConnectionLost,
       waitSeconds: blame === "later" ? (error as RetryLater).seconds : undefined,
       isPlanned: blame === "later" && isPlanned(error as RetryLater),
+      isThrottled: blame === "later" && (error as RetryLater).cause !== undefined,
       reason: storableReason(mistake + messageOf(error)),
       label: labelOf(error),
       // A wait is no failure, and may come thousands of times a second.

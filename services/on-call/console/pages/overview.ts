@@ -32,7 +32,9 @@ const CONCERN_PAGES: Partial<Record<Concern["kind"], [path: string, label: strin
   paused: ["/confirm/resume", "Resume"],
   removed: ["/confirm/abandon", "Give up"],
   stalled: ["/jobs", "See jobs"],
+  growing: ["/jobs", "See jobs"],
   failing: ["/jobs", "See jobs"],
+  no_progress: ["/long-jobs", "See long jobs"],
   breaker: ["/jobs", "See jobs"],
   tenants: ["/tenants", "See tenants"],
   schedule: ["/schedules", "See schedules"],
@@ -42,12 +44,15 @@ const CONCERN_PAGES: Partial<Record<Concern["kind"], [path: string, label: strin
 const shown = (value: number | undefined): string => (value === undefined ? "–" : number(value));
 
 function attention(status: Status, active: Run[]): Content {
-  const concerns = concernsOf(status).map(({ kind, consumer, text, lastError, advice }) => {
-    const page = CONCERN_PAGES[kind];
-    return html`<li><span><b>${consumer}</b> ${foreign(text)}
-      ${lastError && html`<small>Last error: ${foreign(lastError)}</small>`}${advice && html`<small>${advice}</small>`}</span>
+  const concerns = concernsOf(status).map(
+    ({ kind, consumer, text, since, lastError, lastErrorAt, advice }) => {
+      const page = CONCERN_PAGES[kind];
+      return html`<li><span><b>${consumer}</b> ${foreign(text)}
+      ${since && html`<small>Since ${time(since)}</small>`}
+      ${lastError && html`<small>Last error: ${foreign(lastError)} ${lastErrorAt && html`(${time(lastErrorAt)})`}</small>`}${advice && html`<small>${advice}</small>`}</span>
       ${page && html`<a href="${href(page[0], { consumer })}">${page[1]}</a>`}</li>`;
-  });
+    },
+  );
   const running = active.map(
     (run) =>
       html`<li><span><b>${run.title}</b> ${foreign(run.progress.join(" "))}</span><a href="/runs/${run.id}">Follow</a></li>`,
@@ -80,6 +85,8 @@ function lane({ name, queue, work, drain, quota }: ConsumerStatus, plan: Consume
   ]
     .filter(Boolean)
     .join("; ");
+  const lag =
+    work?.stall && work.stall.kind !== "old" ? "stalled" : (work?.stall ?? work?.growth) && "behind";
   const toggle = work?.paused ? "Resume" : "Pause";
   // Only `publish` knows what was sent, so nothing can be owed for another producer's events.
   const isExternal = plan.definition.events.every((event) => event.external);
@@ -90,7 +97,7 @@ function lane({ name, queue, work, drain, quota }: ConsumerStatus, plan: Consume
   return html`<article class="card lane ${isExternal && "external"}" aria-label="${name}">
     <div class="lane-head">
       <div><h2>${name}</h2><span class="muted">${plan.definition.ordered && "ordered, "}from ${sources}${quota && `; ${quotaWords(quota)}`}</span>
-        ${work?.paused && badge("warn", "paused")} ${work?.breaker && badge("bad", "breaker open")} ${work?.stall && badge("bad", work.stall.kind === "old" ? "behind" : "stalled")}</div>
+        ${work?.paused && badge("warn", "paused")} ${work?.breaker && badge("bad", "breaker open")} ${lag && badge("bad", lag)}</div>
       ${button(href(`/confirm/${toggle.toLowerCase()}`, { consumer: name }), toggle, "small")}
     </div>
     <div class="flow">
@@ -144,5 +151,7 @@ export async function overviewPage(context: Context): Promise<Page> {
     charts.length > 0 &&
       html`<h2>Throughput and backlog</h2><div class="charts">${charts.map(chartsOf)}</div>`,
   ];
-  return { title: "Overview", section: "/", body: live(content, status.unreadable[0]) };
+  // The notice has the error, so the line that stays in sight leaves it out.
+  const problem = status.unreadable[0]?.split(": ")[0];
+  return { title: "Overview", section: "/", body: live(content, problem) };
 }

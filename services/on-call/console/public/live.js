@@ -36,11 +36,15 @@ let obstacle = "";
 async function refresh(part) {
   const askedAt = Date.now();
   const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (response.status >= 500) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("live");
-  // The change has ended, or the session has.
-  if (!fresh) return location.reload();
-  part.dataset.problem = fresh.dataset.problem;
+  if (response.status >= 500 && !(part.dataset.failure && fresh)) {
+    // What the page showed last is worth more than an error.
+    part.dataset.problem = fresh?.dataset.failure ?? "";
+    throw new Error(response.statusText);
+  }
+  // The change has ended, the session has, or the page can be read again.
+  if (!fresh || (part.dataset.failure && response.ok)) return location.reload();
+  part.dataset.problem = fresh.dataset.problem ?? "";
   const isSame = fresh.innerHTML === part.innerHTML;
   const isSelecting = !getSelection().isCollapsed && getSelection().containsNode(part, true);
   obstacle = !isSame && isSelecting ? "It waits while text is selected." : "";
@@ -53,7 +57,7 @@ function showAge(part) {
   const isStale = obstacle === FAILING || Date.now() - currentAt > STALE_MS;
   const since = `This page is out of date: it is as of ${new Date(currentAt).toISOString().slice(11, 19)} UTC.`;
   const words = [
-    part.dataset.problem,
+    part.dataset.problem && `${part.dataset.problem}.`,
     isStale && since,
     isStale && (isOn() ? obstacle : "Live updates are off."),
   ];
