@@ -11,12 +11,13 @@ import {
   lte,
   max,
   min,
+  not,
   type SQL,
   sql,
   sum,
 } from "drizzle-orm";
 import type { Database } from "../../db/connection.ts";
-import { deliveries, events, jobs, type ResolvedState } from "../../db/schema.ts";
+import { deliveries, events, history, jobs, type ResolvedState } from "../../db/schema.ts";
 import { blocksGroup, outcomeIsUnknown } from "../jobs/store/queries.ts";
 import { BODY, IS_OPEN_LETTER } from "./rows.ts";
 import type { LetterSource } from "./states.ts";
@@ -71,9 +72,15 @@ export interface LetterQuery {
   readonly through?: number;
   readonly includeResolved?: boolean;
   readonly exceptRedriving?: boolean;
+  /** Leaves out those whose redrive has failed after this time. */
+  readonly exceptFailedSince?: Date;
   /** Also the other open dead letters of each job that has a match. */
   readonly wholeJobs?: boolean;
 }
+
+const failedAgainSince = (time: Date): SQL => sql`(${deliveries.redrives} > 0 and exists (
+  select from ${history} entry
+  where entry.job_id = ${deliveries}.job_id and entry.kind = 'dead_lettered' and entry.at > ${time.toISOString()} offset 0))`;
 
 function matching(query: LetterQuery): SQL | undefined {
   if (query.wholeJobs) {
@@ -84,6 +91,7 @@ function matching(query: LetterQuery): SQL | undefined {
   return and(
     query.includeResolved ? isNotNull(deliveries.letterId) : IS_OPEN_LETTER,
     query.exceptRedriving ? isNull(deliveries.redrivenAt) : undefined,
+    query.exceptFailedSince && not(failedAgainSince(query.exceptFailedSince)),
     query.ids && inArray(deliveries.letterId, query.ids),
     query.jobIds && inArray(deliveries.jobId, query.jobIds),
     query.consumers && inArray(deliveries.consumer, query.consumers),

@@ -17,7 +17,7 @@ import type { JobFilter, JobStory, JobView } from "./operations/job.ts";
 import type { Redrive, RedrivePlan, RedriveRequest } from "./operations/redrive.ts";
 import type { Abandonment } from "./operations/removed-consumers.ts";
 import type { ReplayFilter } from "./operations/replay.ts";
-import type { ScheduleFilter, ScheduleStatus } from "./operations/schedules.ts";
+import type { ExtraTick, ScheduleFilter, ScheduleStatus } from "./operations/schedules.ts";
 import type { Status } from "./operations/status.ts";
 import type { Story } from "./operations/story.ts";
 import type { LimitChange, TenantFilter, TenantName, TenantStatus } from "./operations/tenants.ts";
@@ -75,7 +75,7 @@ export interface Operations {
   /** `limit` is for those that were set at run time, and is 1,000 by default. */
   listSchedules(filter?: ScheduleFilter, limit?: number): Promise<ScheduleStatus[]>;
   setSchedulePaused(schedule: string, paused: boolean, author: Author): Promise<PauseResult>;
-  runSchedule(tick: { name: string; time?: Date }, author: Author): Promise<{ eventId: string; time: Date }>;
+  runSchedule(tick: ExtraTick, author: Author): Promise<{ eventId: string; time: Date }>;
   listBatches(includeEnded: boolean, limit: number): Promise<Batch[]>;
   showBatch(id: string, mostLetters: number): Promise<BatchStatus>;
   endBatch(id: string, how: "publish" | "cancel", author: Author): Promise<Batch>;

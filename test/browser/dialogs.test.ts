@@ -2,6 +2,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { ACTIONS } from "../../services/on-call/console/actions/index.ts";
 import { href } from "../../services/on-call/console/fields.ts";
 import { startConsole } from "../../services/on-call/console/index.ts";
+import { startRedrive } from "../../services/on-call/operations/redrive.ts";
 import { exportRequested, runningDesk } from "../console/desk.ts";
 import { orderPlaced, world } from "../operations/shop.ts";
 import { bodyOf } from "../support/harness.ts";
@@ -58,18 +59,19 @@ const SCHEDULE = { schedule: "statements" };
 
 function pauseAndResume(query: Record<string, string>, command: string[], paused: string): [Dialog, Dialog] {
   const name = command.at(-1);
+  const shown = query.tenant ? `${name} in ${query.consumer}` : name;
   const isPaused = () => desk.count(`onceward.${paused} where name = $1 and paused_at is not null`, name);
   return [
     {
       arrange: async () => query,
-      result: `Paused ${name}.`,
+      result: `Paused ${shown}.`,
       happenedOnce: isPaused,
       stale: /was paused already, by on-call at .* Both reasons are kept/,
       keepsBoth: true,
     },
     {
       arrange: () => desk.change(...command).then(() => query),
-      result: `Resumed ${name}.`,
+      result: `Resumed ${shown}.`,
       happenedOnce: async () => !(await isPaused()),
       stale: changed("on-call: .*resume"),
     },
@@ -119,6 +121,21 @@ const DIALOGS: Record<string, Dialog> = {
     result: "Discarded 3 dead letters.",
     happenedOnce: () => desk.letters("junk", 0),
     stale: changed("on-call: dlq discard, 3 dead letters"),
+  },
+  stop: {
+    async arrange() {
+      (await desk.deadInvoices("trickle", 3)).repair();
+      const run = await startRedrive(
+        desk.system,
+        { filter: { cause: "trickle" }, rate: 0.001 },
+        { actor: "carol", reason: "Slowly" },
+      );
+      await until("the first is done", () => desk.invoiced("trickle"));
+      return { run };
+    },
+    result: "Did not send 2 of the 3 that it selected.",
+    happenedOnce: () => desk.letters("trickle", 2),
+    stale: /it was stopped by on-call/,
   },
   "cancel-jobs": {
     arrange: () => desk.deadInvoices("unwanted", 1).then(() => ({ consumer: "invoices", key: "unwanted-0" })),

@@ -117,7 +117,7 @@ test("rejected emails are found by cause, repaired and redriven at a set rate", 
   await tab.inspect("confirm-redrive");
   const started = Date.now();
   await tab.confirm("Redrive", "The provider lifted its block");
-  await page.getByRole("button", { name: "Stop" }).waitFor();
+  await page.getByRole("link", { name: "Stop" }).waitFor();
   await tab.sees("Redrove 12 dead letters.");
   // Ten gaps of half a second, and one that passes while the first few are watched.
   expect(Date.now() - started).toBeGreaterThan(4900);

@@ -6,6 +6,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { inTransaction } from "../../db/connection.ts";
 import { tryPort } from "../../services/local/ports.ts";
 import { startConsole } from "../../services/on-call/console/index.ts";
+import { findRun, Runs } from "../../services/on-call/console/runs.ts";
 import { runningShop } from "../operations/running-shop.ts";
 import { orderPlaced, world } from "../operations/shop.ts";
 import { bodyOf } from "../support/harness.ts";
@@ -178,7 +179,7 @@ test("a redrive can be stopped, and a corrected body sent", async () => {
   const { location } = (await post("/confirm/redrive?cause=slow", { ...AUTHOR, rate: "0.01" })).headers;
   await until("the first is done", async () => (await shop.invoices("slow")).length === 1);
   expect((await get("/")).body).toContain("Under way");
-  await post(`${location}/stop`, {});
+  await post(linkIn((await get(location)).body, "/confirm/stop"), AUTHOR);
   expect((await get(location)).body).toMatch(/Redrove 1 dead letter\..*it was stopped/s);
 
   const [{ id }] = (await shop.onceward("dlq", "list", "--cause", "slow", "--json")).json;
@@ -189,6 +190,24 @@ test("a redrive can be stopped, and a corrected body sent", async () => {
     "Redrove 1 dead letter.",
   );
   expect(await shop.invoices("renamed")).toEqual(["renamed"]);
+});
+
+test("stopping a run that is no redrive is audited, once", async () => {
+  const { post } = await serve();
+  const runs = new Runs(shop.system);
+  const id = crypto.randomUUID();
+  await runs.startOnce({ id, title: "Discard dead letters", back: "/" }, async ({ signal }) => {
+    await once(signal, "abort");
+    return { tone: "warn", lines: ["Stopped."] };
+  });
+  onTestFinished(() => runs.close());
+  await Promise.all(
+    ["ada", "bob"].map((name) => post(`/confirm/stop?run=${id}`, { name, reason: "Wrong filter" })),
+  );
+  await until("it has stopped", async () => (await findRun(shop.system, id)).ending);
+  expect(
+    await shop.system.rows("select action, detail from onceward.audit where reason = 'Wrong filter'"),
+  ).toMatchObject([{ action: "stop", detail: { run: id } }]);
 });
 
 test("a confirmation left open cannot skip a group's next head", async () => {

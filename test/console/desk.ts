@@ -2,6 +2,7 @@ import { afterAll, beforeAll } from "vitest";
 import { z } from "zod";
 import { inTransaction } from "../../db/connection.ts";
 import {
+  type ConsumerDefinition,
   defineApp,
   defineConsumer,
   defineEvent,
@@ -42,21 +43,26 @@ const statements = defineSchedule({
   data: (time) => ({ id: `statement-${time.getTime()}`, cents: 0 }),
 });
 
-const app = defineApp({
-  ...definition,
-  consumers: [...definition.consumers, exportsConsumer],
-  schedules: [statements],
-});
-
 const A_DAY_MS = 86_400_000;
 
 /** That app with its workers and supervisor, for all the tests of a file. */
-export function runningDesk() {
+export function runningDesk(moreConsumers: ConsumerDefinition[] = []) {
+  const app = defineApp({
+    ...definition,
+    consumers: [...definition.consumers, exportsConsumer, ...moreConsumers],
+    schedules: [statements],
+  });
+  const workers = new Map<string, Awaited<ReturnType<System["worker"]>>>();
+  const startWorker = async (name: string) => workers.set(name, await desk.system.worker(name));
   const desk = {
     system: undefined as unknown as System,
     supervisor: undefined as unknown as Awaited<ReturnType<System["supervisor"]>>,
     onceward: (...args: string[]) => runCommand(desk.system, ...args),
     change: (...args: string[]) => desk.onceward(...args, "--reason", "a test", "--actor", "carol"),
+    async restartWorker(name: string) {
+      await workers.get(name).stop();
+      await startWorker(name);
+    },
     publishAll: (event: EventDefinition, list: object[], options?: object) =>
       inTransaction(desk.system.pool, (tx) => app.publishAll(tx as never, event, list, options as never)),
     /** The open dead letters with this cause, oldest first, once there are so many. */
@@ -116,7 +122,7 @@ export function runningDesk() {
   beforeAll(async () => {
     desk.system = await startSystem(app);
     await desk.system.pool.query(TABLES);
-    await Promise.all(app.consumers.map(({ name }) => desk.system.worker(name)));
+    await Promise.all(app.consumers.map(({ name }) => startWorker(name)));
     desk.supervisor = await desk.system.supervisor();
   });
   afterAll(() => desk.system.close());

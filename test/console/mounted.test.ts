@@ -57,10 +57,7 @@ test("every link stays under the base path, and a message's own text is left as 
 test("a read-only person sees the pages, and every change is refused", async () => {
   const { get, post } = visit({ name: "Sam", readOnly: true });
   expect((await get(`${BASE}/dead-letters`)).status).toBe(200);
-  const paths = [
-    ...Object.keys(ACTIONS).map((name) => `/confirm/${name}`),
-    `/runs/${crypto.randomUUID()}/stop`,
-  ];
+  const paths = Object.keys(ACTIONS).map((name) => `/confirm/${name}`);
   for (const path of paths)
     expect((await post(`${BASE}${path}?consumer=invoices`, { reason: "Read-only" })).status, path).toBe(403);
   expect((await get(`${BASE}/confirm/pause?consumer=invoices`)).status).toBe(403);
@@ -78,9 +75,11 @@ test("a redrive outlives its console and its supervisor, and a terminal stops it
 
   await desk.system.supervisor();
   await until("it has gone on", async () => (await operations.readRedrive(id)).sent > sent);
+  for (const command of ["summary", "list"])
+    expect((await desk.onceward("dlq", command)).notes).toContain(`redrive ${id} is under way (Lasting)`);
   await desk.change("redrive", "stop", id);
   const report = await operations.watchRedrive(id);
   expect(report.sent).toBeLessThan(30);
   expect([report.done, await desk.invoiced("lasting")]).toEqual([report.sent, report.sent]);
-  expect(await visit({ name: "Bob" }).read(location)).toContain("it was stopped");
+  expect(await visit({ name: "Bob" }).read(location)).toContain("it was stopped by carol (a test)");
 });

@@ -4,7 +4,7 @@ import { inTransaction } from "../../db/connection.ts";
 import { defineApp, defineConsumer, defineEvent, defineSchedule } from "../../services/index.ts";
 import { Refusal } from "../../services/on-call/index.ts";
 import { subjectVersion } from "../../services/on-call/operations/changes.ts";
-import { discard, planDiscard } from "../../services/on-call/operations/discard.ts";
+import { discard, discardWords, planDiscard } from "../../services/on-call/operations/discard.ts";
 import { listJobs } from "../../services/on-call/operations/job.ts";
 import {
   listRedrives,
@@ -61,8 +61,26 @@ async function deadLetters(cause: string, jobs: number, consumer = "work"): Prom
 /** What the store writes when a redriven job gives up again. */
 const failAgain = (cause: string) =>
   system.rows(
-    `update onceward.deliveries set state = 'dead', redriven_at = null, parked_id = null, due_at = null where cause = $1`,
+    `with failed as (
+       update onceward.deliveries set state = 'dead', redriven_at = null, parked_id = null, due_at = null
+       where cause = $1 and redriven_at is not null returning consumer, job_id)
+     insert into onceward.history (consumer, job_id, kind) select *, 'dead_lettered' from failed`,
     [cause],
+  );
+
+/** Another dead letter of the same job. */
+async function siblingOf(id: number, cause: string): Promise<number> {
+  const rows = await system.rows(
+    addDeadLetters(`select consumer, job_id, gen_random_uuid(), 'second' as message, 'second' as body, key, $2::text as cause
+      from peek.dead_letters where id = $1`),
+    [id, cause],
+  );
+  return rows[0].id;
+}
+
+const redrivesOf = async (cause: string) =>
+  (await system.rows("select redrives from peek.dead_letters where cause = $1 order by id", [cause])).map(
+    ({ redrives }) => redrives,
   );
 
 async function stepNow(id: string, context = system) {
@@ -137,6 +155,45 @@ describe("a redrive", () => {
     expect(await readRedrive(system, id)).toMatchObject({ total: 5, sent: 1, skipped: 4 });
   });
 
+  test("a letter that another run had in flight does not take the place of one that it selected", async () => {
+    const [, second] = await deadLetters("in flight", 3);
+    await stepNow(await startRedrive(system, { filter: { ids: [second] }, canaries: 0 }, BOB));
+    const id = await startRedrive(system, { filter: { cause: "in flight" }, canaries: 0, rate: 1000 }, ADA);
+    await failAgain("in flight");
+    await stepNow(id);
+    expect(await readRedrive(system, id)).toMatchObject({ total: 2, sent: 2 });
+    expect(await redrivesOf("in flight")).toEqual([1, 1, 1]);
+  });
+
+  test("two letters of one job both count as sent, and neither can be taken from it through the other", async () => {
+    const [first] = await deadLetters("paired", 2);
+    await siblingOf(first, "paired");
+    const unselected = await siblingOf(first, "unpaired");
+    const id = await startRedrive(system, { filter: { cause: "paired" }, canaries: 0, rate: 1000 }, ADA);
+    await expect(startRedrive(system, { filter: { ids: [unselected] } }, BOB)).rejects.toThrow(
+      "has yet to send 2",
+    );
+    await stepNow(id);
+    expect(await readRedrive(system, id)).toMatchObject({
+      total: 3,
+      sent: 3,
+      open: 3,
+      skipped: 0,
+      unsent: 0,
+    });
+  });
+
+  test("one that starts during a discard keeps its letters, and the discard accounts for them", async () => {
+    await deadLetters("contested", 4);
+    let starting: Awaited<ReturnType<typeof race>>;
+    const discarding = interleaved(system.pool, /insert into "onceward"."audit"/, async () => {
+      starting = await race(system.pool, startRedrive(system, { filter: { cause: "contested" } }, ADA));
+    });
+    const report = await discard({ ...system, pool: discarding.pool }, { cause: "contested" }, BOB);
+    expect(report).toMatchObject({ discarded: 1, left: { claimed: 3 }, goneMeanwhile: 0 });
+    expect(await readRedrive(system, (await starting.outcome) as string)).toMatchObject({ total: 3 });
+  });
+
   test("a canary that was erased proves nothing", async () => {
     await deadLetters("erased", 5);
     const id = await startRedrive(system, { filter: { cause: "erased" }, canaries: 1, rate: 1000 }, ADA);
@@ -149,14 +206,24 @@ describe("a redrive", () => {
 
 test("a discard's dry run counts the other dead letters that go with a job", async () => {
   const [id] = await deadLetters("sibling", 1);
-  await system.rows(
-    addDeadLetters(`select consumer, job_id, gen_random_uuid(), 'second' as message, 'second' as body, key, 'other' as cause
-      from peek.dead_letters where id = $1`),
-    [id],
+  const before = await planDiscard(system, { ids: [id] });
+  await siblingOf(id, "other");
+  await expect(discard(system, { ids: [id] }, { ...ADA, seen: before.version })).rejects.toThrow(
+    "now have 2 dead letters",
   );
   const { expected, version } = await planDiscard(system, { ids: [id] });
   expect(expected.discarded).toBe(2);
   expect(await discard(system, { ids: [id] }, { ...ADA, seen: version })).toEqual(expected);
+});
+
+test("a discard that is stopped says how many it did not come to", async () => {
+  await deadLetters("cut short", 5);
+  const stop = new AbortController();
+  const report = await discard(system, { cause: "cut short" }, ADA, {
+    signal: stop.signal,
+    onProgress: () => stop.abort(),
+  });
+  expect(discardWords(report).join(" ")).toMatch(/Discarded 1 dead letter.*before it came to 4 more/);
 });
 
 test("each job of a long list has its dead letter", async () => {

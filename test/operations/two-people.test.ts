@@ -1,6 +1,7 @@
 import * as fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { type Author, connectOperations, type Operations, Refusal } from "../../services/on-call/index.ts";
+import { advanceRedrive } from "../../services/on-call/operations/redrive-steps.ts";
 import { runningDesk } from "../console/desk.ts";
 import { until } from "../support/until.ts";
 import { world } from "./shop.ts";
@@ -14,6 +15,13 @@ const RUNS = Number(process.env.RUNS ?? 3);
 const LETTERS = 8;
 const PEOPLE = ["ada", "bob"];
 
+/** A redrive, with the letters that its person named, and the number that a dry run gave them. */
+interface Started {
+  id: string;
+  named: number[];
+  shown?: number;
+}
+
 /** Something of each kind to act on, all named `name`. */
 async function startIncident(name: string, mended: number) {
   const [{ letters, repair, batchId }, timer] = await Promise.all([
@@ -24,23 +32,51 @@ async function startIncident(name: string, mended: number) {
   ]);
   repair(mended);
   world.faults.delete(`held-${name}`);
-  return { name, ids: letters.map(({ id }) => id), batchId, timer, runs: [] as string[] };
+  return { name, ids: letters.map(({ id }) => id), batchId, timer, runs: [] as Started[] };
 }
 
-type Scene = Awaited<ReturnType<typeof startIncident>> & { operations: Operations; some: number[] };
+type Incident = Awaited<ReturnType<typeof startIncident>> & { operations: Operations };
+type Scene = Incident & { some: number[]; isSlow: boolean; count?: number };
+
+/** A slow one sends its first letter, and keeps the rest until it is stopped. */
+const requestOf = ({ some, isSlow, count }: Scene) => ({
+  filter: { ids: some },
+  count,
+  rate: isSlow ? 0.001 : 1000,
+  canaries: some.length % 2,
+});
+
+async function confirmRedrive(scene: Scene, author: Author, plan?: { version: string; total: number }) {
+  const id = await scene.operations.startRedrive(requestOf(scene), { ...author, seen: plan?.version });
+  if (!id) return false;
+  scene.runs.push({ id, named: scene.some, shown: plan?.total });
+  await advanceRedrive(desk.system, id);
+  return true;
+}
 
 /** Each is named by its audit action, and answers how many things it said that it changed. */
 const MOVES: Record<string, (scene: Scene, author: Author, isCareful: boolean) => Promise<unknown>> = {
-  async "dlq redrive"({ operations, some, runs }, author, isCareful) {
-    const request = { filter: { ids: some }, rate: 1000, canaries: some.length % 2 };
-    const seen = isCareful ? (await operations.planRedrive(request)).version : undefined;
-    const id = await operations.startRedrive(request, { ...author, seen });
-    if (id) runs.push(id);
-    return id !== undefined;
-  },
+  "dlq redrive": async (scene, author, isCareful) =>
+    confirmRedrive(
+      scene,
+      author,
+      isCareful ? await scene.operations.planRedrive(requestOf(scene)) : undefined,
+    ),
   async "dlq discard"({ operations, some }, author, isCareful) {
-    const seen = isCareful ? (await operations.planDiscard({ ids: some })).version : undefined;
-    return (await operations.discard({ ids: some }, { ...author, seen })).discarded;
+    const plan = isCareful ? await operations.planDiscard({ ids: some }) : undefined;
+    const { discarded, goneMeanwhile, left } = await operations.discard(
+      { ids: some },
+      { ...author, seen: plan?.version },
+    );
+    if (plan) expect(sum([discarded, goneMeanwhile, ...Object.values(left)])).toBe(plan.expected.discarded);
+    return discarded;
+  },
+  async "redrive stop"({ operations, runs }, author) {
+    const [run] = runs.slice(-1);
+    if (!run) return false;
+    const before = await operations.readRedrive(run.id);
+    const after = await operations.stopRedrive(run.id, author);
+    return !before.halted && after.halted?.includes(`stopped by ${author.actor}`);
   },
   "unknown resolve": ({ operations, name }, author) =>
     operations
@@ -61,32 +97,74 @@ const MOVES: Record<string, (scene: Scene, author: Author, isCareful: boolean) =
 };
 
 /** Both people turn to the same kind of thing at the same moment, since that is where races are. */
-const KINDS = ["dlq", "dlq", "unknown", "group", "(pause|resume)", "timer", "batch"].map((kind) =>
-  Object.keys(MOVES).filter((action) => new RegExp(`^${kind}`).test(action)),
-);
+const KINDS = [
+  "dlq",
+  "dlq",
+  "(dlq|redrive)",
+  "redrive",
+  "unknown",
+  "group",
+  "(pause|resume)",
+  "timer",
+  "batch",
+].map((kind) => Object.keys(MOVES).filter((action) => new RegExp(`^${kind}`).test(action)));
+
+const PLACES = [...Array(LETTERS).keys()];
 
 const move = (actions: string[]) =>
   fc.record({
     action: fc.constantFrom(...actions),
-    places: fc.subarray([...Array(LETTERS).keys()], { minLength: 1 }),
+    places: fc.subarray(PLACES, { minLength: 1 }),
     isCareful: fc.boolean(),
+    isSlow: fc.boolean(),
+    count: fc.option(fc.integer({ min: 1, max: 3 }), { nil: undefined }),
   });
 
-const rounds = fc.array(fc.oneof(...KINDS.map((actions) => fc.tuple(move(actions), move(actions)))), {
-  minLength: 8,
-  maxLength: 14,
-});
+/** Either each makes a move of their own, or both confirm the one redrive that both have been shown. */
+const round = fc.oneof(
+  ...KINDS.map((actions) => fc.tuple(move(actions), move(actions))),
+  fc.tuple(move(["dlq redrive"])),
+);
+
+/** So that every incident has two confirms at once, and a redrive that runs while other things happen. */
+const opening = fc
+  .subarray(PLACES, { minLength: 3, maxLength: 5 })
+  .map((places) => [{ action: "dlq redrive", places, isCareful: true, isSlow: true, count: 3 }]);
+
+const rounds = fc
+  .tuple(opening, fc.array(round, { minLength: 10, maxLength: 16 }))
+  .map(([first, rest]) => [first, ...rest]);
+
+function refused(error: unknown): undefined {
+  if (!(error instanceof Refusal)) throw error;
+}
 
 const sum = (values: unknown[]) => values.reduce<number>((total, value) => total + Number(value ?? 0), 0);
 
-async function expectAuditAddsUp(
-  { name, runs, batchId, operations }: Omit<Scene, "some">,
-  told: [string, number][],
-) {
+/** Only redrives and discards touch these letters, and neither may take one from a run, so a run skips none. */
+async function expectRunsAddUp({ runs, operations }: Incident) {
+  for (const { id, named, shown } of runs) {
+    const { rate } = (await desk.system.rows("select state from onceward.runs where id = $1", [id]))[0].state;
+    if (rate < 1) await operations.stopRedrive(id, { actor: "the test", reason: "It would take hours" });
+    const run = await operations.watchRedrive(id);
+    const sent = await desk.system.rows(
+      "select letter_id::int as id from onceward.deliveries where redriven_by ? $1",
+      [id],
+    );
+    expect(named).toEqual(expect.arrayContaining(sent.map((letter) => letter.id)));
+    const total = shown ?? run.total;
+    expect(run).toMatchObject({ total, sent: sent.length, skipped: 0, held: 0, unsent: total - sent.length });
+    expect(run.done + run.failedAgain + run.givenUp).toBe(run.sent);
+    if (!run.halted) expect(run.unsent).toBe(0);
+  }
+}
+
+async function expectAuditAddsUp({ name, runs, batchId, operations }: Incident, told: [string, number][]) {
+  const ids = runs.map(({ id }) => id);
   await until(
     "each redrive has its results",
     async () =>
-      !(await desk.count("onceward.runs where kind = 'redrive' and id = any($1) and ended_at is null", runs)),
+      !(await desk.count("onceward.runs where kind = 'redrive' and id = any($1) and ended_at is null", ids)),
   );
   const entries = await desk.audited(name);
   const of = (action: string, actor?: string) =>
@@ -141,7 +219,7 @@ async function expectAuditAddsUp(
   expect(await desk.count("onceward.consumers where paused_at is not null")).toBe(switches.length % 2);
 }
 
-test("the audit list adds up to what two people did at once", async () => {
+test("the audit list and each run add up to what two people did at once", async () => {
   const operations = await connectOperations(desk.system.options);
   onTestFinished(operations.close);
   let incidents = 0;
@@ -151,18 +229,31 @@ test("the audit list adds up to what two people did at once", async () => {
     const incident = { ...(await startIncident(name, mended)), operations };
     const told: [string, number][] = [];
     for (const pair of pairs) {
-      await Promise.all(
-        pair.map(async ({ action, places, isCareful }, who) => {
-          const scene = { ...incident, some: places.map((place) => incident.ids[place]) };
-          const count = await MOVES[action](scene, { actor: PEOPLE[who], reason: name }, isCareful).catch(
-            (error) => {
-              if (!(error instanceof Refusal)) throw error;
-            },
-          );
-          told.push([`${PEOPLE[who]} ${action}`, Number(count ?? 0)]);
+      const scenes = pair.map(({ places, isSlow, count }) => ({
+        ...incident,
+        isSlow,
+        count,
+        some: places.map((place) => incident.ids[place]),
+      }));
+      const isOneForm = pair.length === 1;
+      const plan = isOneForm && (await operations.planRedrive(requestOf(scenes[0])).catch(refused));
+      if (isOneForm && !plan) continue;
+      const counts = await Promise.all(
+        PEOPLE.map(async (actor, who) => {
+          const { action, isCareful } = pair[who] ?? pair[0];
+          const author = { actor, reason: name };
+          const acting = plan
+            ? confirmRedrive(scenes[0], author, plan)
+            : MOVES[action](scenes[who], author, isCareful);
+          const count = Number((await acting.catch(refused)) ?? 0);
+          told.push([`${actor} ${action}`, count]);
+          return count;
         }),
       );
+      // Later on, a letter that fails again can make the form stale for both.
+      if (isOneForm) expect(pair === pairs[0] ? [1] : [0, 1], "runs from one form").toContain(sum(counts));
     }
+    await expectRunsAddUp(incident);
     await expectAuditAddsUp(incident, told);
   });
   // A race does not shrink.

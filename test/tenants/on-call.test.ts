@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { singletonIdOf } from "../../services/app/identity.ts";
 import { planApp } from "../../services/app/topology.ts";
 import { NeverRetry } from "../../services/index.ts";
 import { connectOperations } from "../../services/on-call/index.ts";
@@ -60,10 +61,58 @@ test("a corrected body runs for another tenant only if that is allowed", async (
   await system.consume();
   await system.flood("acme", 1);
   await until("it is a dead letter", () => system.count("peek.dead_letters"));
+  // It must not wait in the line of the tenant that it leaves.
+  await operations.pauseTenant({ consumer: "orders", tenant: "acme" }, AUTHOR);
   const request = { filter: {}, correctedBody: bodyOf(due, { id: "acme-0", tenant: "globex" }) };
   await expect(operations.startRedrive(request, AUTHOR)).rejects.toThrow(
     'changes the tenant from "acme" to "globex"',
   );
   await operations.startRedrive({ ...request, newKey: true }, AUTHOR);
   await system.allDone("globex", 1);
+});
+
+test("a corrected body moves to another singleton only if that is allowed", async (t) => {
+  const handle = ({ group }) => group === "right" || Promise.reject(new NeverRetry("No such report."));
+  const system = await startTenants(t, { handle, singleton: ({ group }) => group });
+  const operations = await operationsOf(t, system);
+  const worker = await system.consume();
+  await system.flood("acme", 1, () => ({ group: "wrong" }));
+  await until("it is a dead letter", () => system.count("peek.dead_letters"));
+  await worker.stop();
+  const request = {
+    filter: {},
+    correctedBody: bodyOf(due, { id: "acme-0", tenant: "acme", group: "right" }),
+  };
+  await expect(operations.startRedrive(request, AUTHOR)).rejects.toThrow("changes the singleton");
+  await operations.startRedrive({ ...request, newKey: true }, AUTHOR);
+  expect(await system.rows("select singleton from peek.owed")).toEqual([
+    { singleton: singletonIdOf("orders", "right") },
+  ]);
+  await system.consume();
+  await system.allDone("acme", 1);
+});
+
+test.for([
+  ["end as dead letters", {}, { deadLetters: 2, givenUp: 0 }],
+  ["are given up", { onGiveUp() {} }, { deadLetters: 0, givenUp: 2 }],
+] as const)("a tenant whose jobs %s is failing until as many have completed", async ([, more, counts], t) => {
+  const handle = ({ id }) => id.startsWith("acme") && Promise.reject(new NeverRetry("No such account."));
+  const system = await startTenants(t, { handle, ...more });
+  const operations = await operationsOf(t, system);
+  const failing = () => operations.listTenants({ failing: true }, 5);
+  await system.consume();
+  await Promise.all([system.flood("acme", 2), system.flood("globex", 1)]);
+  await until("both have failed", async () =>
+    (await failing()).some((row) => row.deadLetters + row.givenUp === 2),
+  );
+  const lastError = expect.stringContaining("No such account.");
+  for (const done of [1, 2]) {
+    expect(await failing()).toMatchObject([{ tenant: "acme", state: "failing", lastError, ...counts }]);
+    await system.publish(due, { id: `good-${done}`, tenant: "acme" });
+    await system.allDone("acme", done);
+  }
+  expect(await failing()).toEqual([]);
+  expect(await operations.listTenants({ tenant: "acme" }, 1)).toMatchObject([
+    { state: "well", lastError: null, ...counts },
+  ]);
 });

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { planApp } from "../../services/app/topology.ts";
 import { nextDueAt, pruneTimeTables, tickSchedule } from "../../services/events/time-duties.ts";
 import { defineApp, defineSchedule } from "../../services/index.ts";
+import { runScheduleNow } from "../../services/on-call/operations/schedules.ts";
 import { runCommand } from "../operations/running-shop.ts";
 import { billed } from "./billing.ts";
 import { START, stoppedClock } from "./fixture.ts";
@@ -123,7 +124,15 @@ test("the command pauses, runs and resumes a schedule, and audits it", async () 
   expect((await onceward("pause", "nightly", "--reason", "me too")).out).toMatch(/already/);
   expect((await onceward("list")).out).toMatch(/nightly +0 2 \* \* \* +UTC +billed .*paused: wrong prices/);
   await db.at("2031-01-02T12:00Z", topology);
-  await onceward("run", "nightly", "--reason", "now");
+  expect((await onceward("run", "nightly", "--dry-run", "--time", "2032-01-02T12:00Z")).out).toMatch(
+    /Would publish .* as billed:\n.*is 365 days from now/s,
+  );
+  const early = { name: "nightly", time: new Date("2032-01-02T12:00Z"), allowFuture: false };
+  await expect(
+    runScheduleNow({ ...db, topology }, early, { actor: "ada", reason: "a slip" }),
+  ).rejects.toThrow("365 days from now");
+  await onceward("run", "nightly", "--reason", "now", "--actor", "ada");
+  expect((await onceward("list")).out).toMatch(/Z by ada/);
   await onceward("run", "nightly", "--reason", "then", "--time", "2031-01-01T02:00Z");
   await onceward("resume", "nightly", "--reason", "mended");
   await db.at("2031-01-03T02:00Z", topology);

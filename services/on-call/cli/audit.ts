@@ -14,7 +14,7 @@ export function audit(context: Context, options: ReadOptions & { since?: Date })
       action,
       consumer,
       reason,
-      detailWords({ action, detail }),
+      detailWords({ action, detail }, { wholeIds: true }),
     ],
   });
 }

@@ -5,6 +5,7 @@ import { MAX_INLINE_BYTES } from "../operations/correction.ts";
 import { type LetterFilter, listLetters, showLetter, summarizeLetters } from "../operations/dead-letters.ts";
 import { MEANING_WORDS, meaningWords, SOURCE_WORDS, timestamp, withheldWords } from "../operations/words.ts";
 import { historyRows, stackLines } from "./job.ts";
+import { noteRedrivesUnderWay } from "./redrives.ts";
 import { columns, indented, print, printList, type ReadOptions, report } from "./terminal.ts";
 
 export interface FilterOptions extends ReadOptions {
@@ -55,11 +56,12 @@ export async function summary(context: Context, options: FilterOptions): Promise
   const meanings = [...new Set(counts.map((row) => MEANING_WORDS[row.meaning]))];
   const advice = meanings.map(({ label, advice }) => `${label}: ${advice}`);
   report(options, counts, () => [...countsTable(counts), ...(advice.length > 0 ? ["", ...advice] : [])]);
+  await noteRedrivesUnderWay(context);
 }
 
-export function list(context: Context, options: FilterOptions & { resolved?: boolean }): Promise<void> {
+export async function list(context: Context, options: FilterOptions & { resolved?: boolean }): Promise<void> {
   const filter = { ...filterOf(options), includeResolved: options.resolved };
-  return printList(options, (limit) => listLetters(context, filter, limit), {
+  await printList(options, (limit) => listLetters(context, filter, limit), {
     none: "No dead letters match.",
     head: ["ID", "CONSUMER", "KEY", "AGE", "DEAD FOR", "ATTEMPTS", "MEANING", "CAUSE"],
     cells: (letter) => [
@@ -73,6 +75,7 @@ export function list(context: Context, options: FilterOptions & { resolved?: boo
       letter.cause,
     ],
   });
+  await noteRedrivesUnderWay(context);
 }
 
 export async function show(

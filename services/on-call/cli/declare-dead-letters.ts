@@ -101,7 +101,7 @@ export function declareDeadLetters(program: Command, run: Run): void {
     .option("--wait <seconds>", "how long they may take", whole, REDRIVE_DEFAULTS.waitSeconds)
     .option("--body <file>", "a corrected body for one dead letter, or - for standard input")
     .option("--follow", "wait for every result, and exit with 3 unless all are done")
-    .option("--new-key", "let that body change the job's key, group or tenant")
+    .option("--new-key", "let that body change the job's key, group, tenant or singleton")
     .action(run(async () => (await import("./repair.ts")).redriveLetters));
 
   examples(

@@ -22,7 +22,7 @@ export function declareTenants(program: Command, run: Run): void {
     .action(run(async () => (await import("./tenants.ts")).list));
 
   change("pause", 'tenant pause webhooks acme --reason "They asked"')
-    .description("start no more of its jobs")
+    .description("start no more of its jobs in this consumer")
     .action(run(async () => (await import("./tenants.ts")).pause));
 
   change("resume", 'tenant resume webhooks acme --reason "Their endpoint is back"')

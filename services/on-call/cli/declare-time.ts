@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { parseTime } from "../operations/input.ts";
-import { audited, examples, json, limit, parsedBy } from "./options.ts";
+import { audited, dryRun, examples, json, limit, parsedBy } from "./options.ts";
 import type { Run } from "./run.ts";
 
 const change = (parent: Command, name: string, ...shown: string[]): Command =>
@@ -59,6 +59,8 @@ function declareSchedules(program: Command, run: Run): void {
     .addOption(
       new Option("--time <time>", "the time that `data` gets (default: now)").argParser(parsedBy(parseTime)),
     )
+    .option("--future", "allow a time that has yet to come")
+    .addOption(dryRun())
     .action(run(async () => (await import("./schedules.ts")).runNow));
 }
 

@@ -1,10 +1,13 @@
 import type { Context } from "../operations/context.ts";
-import { listRedrives, redriveWords, stopRedrive, watchRedrive, wentWell } from "../operations/redrive.ts";
+import { listRedrives, stopRedrive, watchRedrive, wentWell } from "../operations/redrive.ts";
+import { redriveWords } from "../operations/redrive-report.ts";
 import { timestamp } from "../operations/words.ts";
+import { ROWS_SHOWN } from "./options.ts";
 import {
   authorOf,
   type ChangeOptions,
   NEEDS_A_PERSON,
+  oneLine,
   printList,
   type ReadOptions,
   report,
@@ -26,9 +29,18 @@ export function list(context: Context, options: ReadOptions): Promise<void> {
   });
 }
 
+/** On standard error, so that a script which reads the list meets nothing new. */
+export async function noteRedrivesUnderWay(context: Context): Promise<void> {
+  for (const run of await listRedrives(context, { underWay: true }, ROWS_SHOWN)) {
+    if (run.state === "ended") continue;
+    const words = redriveWords(run).join(" ");
+    console.error(oneLine(`${run.actor}'s redrive ${run.id} is under way (${run.reason}). ${words}`));
+  }
+}
+
 export async function watch(context: Context, options: ReadOptions, id: string): Promise<void> {
   const result = await watched((watching) => watchRedrive(context, id, watching));
-  report(options, result, () => redriveWords(result));
+  report(options, result, () => redriveWords(result).map(oneLine));
   if (!wentWell(result)) process.exitCode = NEEDS_A_PERSON;
 }
 
@@ -38,5 +50,5 @@ export async function stop(
   id: string,
 ): Promise<void> {
   const result = await stopRedrive(context, id, authorOf(options));
-  report(options, result, () => redriveWords(result));
+  report(options, result, () => redriveWords(result).map(oneLine));
 }

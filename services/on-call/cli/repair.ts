@@ -1,12 +1,22 @@
 import { MAX_BODY_BYTES } from "../../app/reference.ts";
 import { counted, duration, number } from "../../runtime/quantities.ts";
 import type { Context } from "../operations/context.ts";
+import { movesOf } from "../operations/correction.ts";
 import type { LetterFilter } from "../operations/dead-letters.ts";
-import { discard, discardWords, planDiscard } from "../operations/discard.ts";
+import { discard, discardPlanWords, discardWords, planDiscard } from "../operations/discard.ts";
 import { Refusal } from "../operations/errors.ts";
-import { planRedrive, redrive, redriveWords, watchRedrive, wentWell } from "../operations/redrive.ts";
+import { planRedrive, redrive, watchRedrive, wentWell } from "../operations/redrive.ts";
+import { redriveWords } from "../operations/redrive-report.ts";
 import { countsTable, type FilterOptions, filterOf } from "./dead-letters.ts";
-import { authorOf, type ChangeOptions, NEEDS_A_PERSON, readText, report, watched } from "./terminal.ts";
+import {
+  authorOf,
+  type ChangeOptions,
+  NEEDS_A_PERSON,
+  oneLine,
+  readText,
+  report,
+  watched,
+} from "./terminal.ts";
 
 type RepairOptions = FilterOptions & ChangeOptions & { readonly dryRun?: boolean };
 
@@ -48,6 +58,7 @@ export async function redriveLetters(
       "",
       `Would redrive ${counted(total, "dead letter")}, at ${number(rate)} a second, in about ${duration(total / rate)}.`,
       ...(corrected ? [`It would run with the corrected body, under the key "${corrected.to}".`] : []),
+      ...(corrected ? movesOf(corrected).map((move) => oneLine(`That changes ${move}.`)) : []),
     ]);
   }
   const result = await watched(async (watch) => {
@@ -55,7 +66,7 @@ export async function redriveLetters(
     return options.follow && sent.id ? watchRedrive(context, sent.id, watch) : sent;
   });
   const toFollow = result.state === "ended" ? [] : [`To follow them: onceward redrive watch ${result.id}`];
-  report(options, result, () => [...redriveWords(result), ...toFollow]);
+  report(options, result, () => [...redriveWords(result).map(oneLine), ...toFollow]);
   // Without --follow, results that happen to be in already must not decide the exit code.
   if (options.follow ? !wentWell(result) : result.halted || result.held > 0)
     process.exitCode = NEEDS_A_PERSON;
@@ -68,11 +79,12 @@ export async function discardLetters(
 ): Promise<void> {
   const filter = selectionOf(options, ids);
   if (options.dryRun) {
-    const { counts, expected, version } = await planDiscard(context, filter);
+    const plan = await planDiscard(context, filter);
+    const { counts, expected, version } = plan;
     return report(options, { ...expected, counts, version }, () => [
       ...countsTable(counts),
       "",
-      ...discardWords(expected, { dryRun: true, hints: true }),
+      ...discardPlanWords(plan, { hints: true }),
     ]);
   }
   if (!options.all && Object.values(filter).every((value) => value === undefined)) {

@@ -1,7 +1,9 @@
 import { pauseWords } from "../operations/changes.ts";
 import type { Context } from "../operations/context.ts";
 import {
+  futureWords,
   listSchedules,
+  planScheduleRun,
   runScheduleNow,
   type ScheduleFilter,
   type ScheduleStatus,
@@ -30,13 +32,25 @@ export async function list(context: Context, options: ReadOptions & ScheduleFilt
   }
   await printList(options, read, {
     none: name !== undefined || troubled ? "No schedule matches." : "The app has no schedules.",
-    head: ["NAME", "CRON", "ZONE", "TYPE", "LAST", "NEXT", "STATE"],
-    cells: ({ name, cron, timeZone, type, lastTickAt, nextTickAt, state, pausedReason, failure }) => [
+    head: ["NAME", "CRON", "ZONE", "TYPE", "LAST", "RUN BY HAND", "NEXT", "STATE"],
+    cells: ({
+      name,
+      cron,
+      timeZone,
+      type,
+      lastTickAt,
+      lastManualRun,
+      nextTickAt,
+      state,
+      pausedReason,
+      failure,
+    }) => [
       name,
       cron,
       timeZone,
       type,
       lastTickAt && timestamp(lastTickAt),
+      lastManualRun && `${timestamp(lastManualRun.at)} by ${lastManualRun.actor}`,
       nextTickAt && timestamp(nextTickAt),
       [state, shortened(pausedReason ?? failure)].filter(Boolean).join(": "),
     ],
@@ -61,10 +75,22 @@ export const resume = switching(false);
 
 export async function runNow(
   context: Context,
-  options: Options & { time?: Date },
+  options: Options & { time?: Date; future?: boolean; dryRun?: boolean },
   name: string,
 ): Promise<void> {
-  const ran = await runScheduleNow(context, { name, time: options.time }, authorOf(options));
+  const { time } = options;
+  if (options.dryRun) {
+    const plan = await planScheduleRun(context, { name, time });
+    return report(options, plan, () => [
+      oneLine(`Would publish a tick of ${name} for ${timestamp(plan.time)}, as ${plan.type}:`),
+      JSON.stringify(plan.data, null, 2),
+      ...(plan.secondsAhead > 0 ? [futureWords(plan)] : []),
+    ]);
+  }
+  // A person can be asked. A script that gives a future time goes on working, and is warned.
+  const allowFuture = options.future === true || !process.stdin.isTTY;
+  const ran = await runScheduleNow(context, { name, time, allowFuture }, authorOf(options));
+  if (ran.secondsAhead > 0 && !options.future) console.error(futureWords(ran));
   report(options, ran, () => [
     oneLine(`Published a tick of ${name} for ${timestamp(ran.time)}, as event ${ran.eventId}.`),
   ]);

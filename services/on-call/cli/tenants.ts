@@ -1,7 +1,12 @@
-import { pauseWords } from "../operations/changes.ts";
 import type { Context } from "../operations/context.ts";
 import { limitedWords, limitWords, tenantStateWords } from "../operations/result-words.ts";
-import { limitTenant, listTenants, pauseTenant, resumeTenant } from "../operations/tenants.ts";
+import {
+  limitTenant,
+  listTenants,
+  pauseTenant,
+  resumeTenant,
+  tenantPauseWords,
+} from "../operations/tenants.ts";
 import { timestamp } from "../operations/words.ts";
 import { authorOf, type ChangeOptions, oneLine, printList, type ReadOptions, report } from "./terminal.ts";
 
@@ -14,7 +19,18 @@ export function list(
 ): Promise<void> {
   return printList(options, (limit) => listTenants(context, { ...options, tenant }, limit), {
     none: "No tenant matches. One appears with its first job.",
-    head: ["CONSUMER", "TENANT", "RUNNING", "WAITING", "OLDEST", "ATTEMPTS/S", "LIMITS", "STATE"],
+    head: [
+      "CONSUMER",
+      "TENANT",
+      "RUNNING",
+      "WAITING",
+      "OLDEST",
+      "ATTEMPTS/S",
+      "DEAD",
+      "GIVEN UP/H",
+      "LIMITS",
+      "STATE",
+    ],
     cells: (row) => [
       row.consumer,
       row.tenant,
@@ -22,6 +38,8 @@ export function list(
       row.waiting,
       row.waitingSince && timestamp(row.waitingSince),
       row.attemptsPerSecond,
+      row.deadLetters,
+      row.givenUp,
       limitWords(row),
       tenantStateWords(row),
     ],
@@ -37,7 +55,7 @@ const switching =
       authorOf(options),
     );
     report(options, { consumer, tenant, ...result }, () => [
-      oneLine(pauseWords("tenant", tenant, paused, result)),
+      oneLine(tenantPauseWords(context, { consumer, tenant }, paused, result)),
     ]);
   };
 

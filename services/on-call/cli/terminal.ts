@@ -93,7 +93,7 @@ export async function watched<Result>(work: (watch: Required<Watch>) => Promise<
   const onProgress = (progress: string): void => {
     if (performance.now() - shownAt < PROGRESS_EVERY_MS[stderr.isTTY ? "terminal" : "log"]) return;
     shownAt = performance.now();
-    stderr.write(stderr.isTTY ? `\r\x1b[K${progress}` : `${progress}\n`);
+    stderr.write(stderr.isTTY ? `\r\x1b[K${oneLine(progress)}` : `${oneLine(progress)}\n`);
   };
   process.once("SIGINT", interrupt);
   try {

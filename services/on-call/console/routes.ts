@@ -27,7 +27,7 @@ import { overviewPage } from "./pages/overview.ts";
 import { tenantsPage } from "./pages/tenants.ts";
 import { batchesPage, batchPage, schedulesPage, timersPage } from "./pages/time.ts";
 import type { Page } from "./parts.ts";
-import type { Runs } from "./runs.ts";
+import { findRun, type Runs } from "./runs.ts";
 import { queryOf, REVIEW_FIELD, requireToken } from "./sign-in.ts";
 import type { ConsoleEnvironment } from "./visitor.ts";
 
@@ -55,7 +55,6 @@ const PAGES: Record<string, (context: Context, fields: Fields) => Promise<Page>>
 const MAX_FORM_BYTES = 4 * 2 ** 20;
 /** A change that is refused within this time returns to its form, with what was typed. */
 const QUICK_ANSWER_MS = 1500;
-const STOP_WAIT_MS = 5000;
 /** Short, since a deploy changes the files and not their names. */
 const ASSET_CACHING = "private, max-age=60";
 const ACTOR_COOKIE = "onceward_actor";
@@ -94,7 +93,7 @@ function addAction(
   app.post(path, async (c) => {
     const form = await c.req.text();
     const fields = new Fields(queryOf(c), form);
-    if (fields.text(REVIEW_FIELD)) return ask(c, fields);
+    if (fields.text(REVIEW_FIELD) || action.needsReview?.(fields)) return ask(c, fields);
     const { user } = c.env;
     const author = {
       actor: user?.name ?? fields.required("name"),
@@ -104,18 +103,18 @@ function addAction(
     // Each form that is shown has its own "form" field, so only the same one, sent again unchanged, gets the same ID.
     const id = fields.text("form") ? bodyIdOf(author.actor, path + queryOf(c) + form) : randomUUID();
     const { title, back } = action;
-    await runs.startOnce({ id, title, back }, (watch) =>
+    await runs.startOnce({ id, title, back, actor: author.actor }, (watch) =>
       action.perform(context, fields, author, { ...watch, id }),
     );
     const { ending } = (await runs.awaitEnding(id, QUICK_ANSWER_MS)) ?? {};
     if (ending?.tone === "bad") return ask(c, fields, ending.lines);
     if (!user) setCookie(c, ACTOR_COOKIE, author.actor, { httpOnly: true, sameSite: "Strict" });
-    return c.redirect(`/runs/${id}`, 303);
+    return c.redirect(`/runs/${encodeURIComponent(action.runToShow?.(fields) ?? id)}`, 303);
   });
 }
 
 export function consoleApp(parts: ConsoleParts): Hono<ConsoleEnvironment> {
-  const { context, runs, access, log } = parts;
+  const { context, access, log } = parts;
   const app = new Hono<ConsoleEnvironment>();
   const show: Show = async (c, page, status = page.status) => {
     const frame = { topology: context.topology, user: c.env.user, canSignOut: access.kind === "token" };
@@ -154,16 +153,10 @@ export function consoleApp(parts: ConsoleParts): Hono<ConsoleEnvironment> {
     addAction(app, parts, show, `/confirm/${name}`, action);
 
   app.get("/runs/:id", async (c) => {
-    const run = await runs.find(c.req.param("id"));
+    const run = await findRun(context, c.req.param("id"));
     return run
       ? show(c, runPage(run))
       : show(c, problemPage("No longer known", "The audit list says what it did."), 404);
-  });
-  app.post("/runs/:id/stop", async (c) => {
-    const id = c.req.param("id");
-    const actor = c.env.user?.name ?? (getCookie(c, ACTOR_COOKIE)?.trim() || "someone at the console");
-    await runs.stop(id, { actor, reason: "Stopped in the console" });
-    return c.redirect((await runs.awaitEnding(id, STOP_WAIT_MS)) ? `/runs/${id}` : "/", 303);
   });
 
   app.notFound((c) => show(c, problemPage("No such page", "Nothing is at this address."), 404));

@@ -3,15 +3,10 @@ import { isUuid } from "../../app/identity.ts";
 import { explain } from "../../runtime/explain.ts";
 import { every, pause } from "../../runtime/timing.ts";
 import type { Watch } from "../../runtime/watch.ts";
-import type { Author, Context } from "../operations/context.ts";
-import {
-  findRedrive,
-  listRedrives,
-  type Redrive,
-  redriveWords,
-  stopRedrive,
-  wentWell,
-} from "../operations/redrive.ts";
+import { type Author, type Context, recordChange } from "../operations/context.ts";
+import { findRedrive, listRedrives, type Redrive, stopRedrive, wentWell } from "../operations/redrive.ts";
+import { redriveWords } from "../operations/redrive-report.ts";
+import type { RedriveHold } from "../queries/redrives.ts";
 import {
   addSubmission,
   askToStop,
@@ -43,13 +38,28 @@ export interface Run {
   readonly ending?: Ending;
   /** It has ended, and what it set off has yet to. */
   readonly isFollowing?: boolean;
+  /** Who started it. */
+  readonly actor?: string;
+  /** Why, if it is a redrive. */
+  readonly reason?: string;
+  /** What keeps its work from running. */
+  readonly holds?: readonly RedriveHold[];
 }
 
 function runOfRedrive(redrive: Redrive): Run {
-  const { id, state } = redrive;
+  const { id, state, actor, reason, holds, skipped } = redrive;
   const lines = redriveWords(redrive);
-  const tone = wentWell(redrive) ? "good" : "warn";
-  const run = { id, title: "Redrive dead letters", back: "/dead-letters", progress: lines };
+  // Letters that were skipped may have been given up, which is not what this person wanted for them.
+  const tone = wentWell(redrive) && skipped === 0 && holds.length === 0 ? "good" : "warn";
+  const run = {
+    id,
+    title: "Redrive dead letters",
+    back: "/dead-letters",
+    progress: lines,
+    actor,
+    reason,
+    holds,
+  };
   return state === "sending" ? run : { ...run, ending: { tone, lines }, isFollowing: state === "following" };
 }
 
@@ -65,7 +75,7 @@ export class Runs {
 
   /** Does nothing if a run with this ID was started before, by any console. */
   async startOnce(
-    run: Pick<Run, "id" | "title" | "back">,
+    run: Pick<Run, "id" | "title" | "back" | "actor">,
     work: (watch: Watch) => Promise<Ending>,
   ): Promise<void> {
     if (
@@ -97,32 +107,12 @@ export class Runs {
     await touch(ending);
   }
 
-  async find(id: string): Promise<Run | undefined> {
-    if (!isUuid(id)) return undefined;
-    // In this order, since a submission ends only once its redrive is stored.
-    const found = await inTransaction(this.#context.pool, (db) => findSubmission(db, id));
-    const redrive = await findRedrive(this.#context, id);
-    if (redrive) return runOfRedrive(redrive);
-    return (
-      found && {
-        ...found,
-        progress: [found.progress],
-        ending: found.ending ?? (found.isAlive ? undefined : INTERRUPTED),
-      }
-    );
-  }
-
   /** The run once it has ended, or as it is after `ms`. */
   async awaitEnding(id: string, ms: number): Promise<Run | undefined> {
     for (const deadline = performance.now() + ms; ; await pause(LOOK_MS)) {
-      const run = await this.find(id);
+      const run = await findRun(this.#context, id);
       if (!run || run.ending || performance.now() > deadline) return run;
     }
-  }
-
-  async stop(id: string, author: Author): Promise<void> {
-    if (await findRedrive(this.#context, id)) await stopRedrive(this.#context, id, author);
-    else if (isUuid(id)) await inTransaction(this.#context.pool, (db) => askToStop(db, id));
   }
 
   /** Stops what this console is doing. A redrive is the supervisor's, and goes on. */
@@ -130,6 +120,33 @@ export class Runs {
     this.#closing.abort();
     await Promise.all(this.#working);
   }
+}
+
+export async function findRun(context: Context, id: string): Promise<Run | undefined> {
+  if (!isUuid(id)) return undefined;
+  // In this order, since a submission ends only once its redrive is stored.
+  const found = await inTransaction(context.pool, (db) => findSubmission(db, id));
+  const redrive = await findRedrive(context, id);
+  if (redrive) return runOfRedrive(redrive);
+  return (
+    found && {
+      ...found,
+      progress: [found.progress],
+      ending: found.ending ?? (found.isAlive ? undefined : INTERRUPTED),
+    }
+  );
+}
+
+/** Does nothing to one that has ended, or that someone has stopped already. */
+export async function stopRun(context: Context, id: string, author: Author): Promise<void> {
+  if (await findRedrive(context, id)) {
+    await stopRedrive(context, id, author);
+    return;
+  }
+  await inTransaction(context.pool, async (tx) => {
+    const title = isUuid(id) ? await askToStop(tx, id) : undefined;
+    if (title) await recordChange(tx, author, { action: "stop", detail: { run: id, stopped: `"${title}"` } });
+  });
 }
 
 export async function runsUnderWay(context: Context): Promise<Run[]> {

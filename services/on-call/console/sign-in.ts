@@ -43,7 +43,7 @@ export function requireToken(app: Hono<ConsoleEnvironment>, token: string, pool:
     if (await sessions.isOpen(c)) return next();
     const isForm = c.req.method === "POST" && c.req.path.startsWith("/confirm/");
     const kept = isForm ? new Fields(await c.req.text(), `${REVIEW_FIELD}=on`).except("token") : [];
-    const target = `/sign-in?next=${encodeURIComponent(c.req.path.replace(/\/stop$/, "") + queryOf(c))}`;
+    const target = `/sign-in?next=${encodeURIComponent(c.req.path + queryOf(c))}`;
     return c.html(layout(signInPage(target, kept)), 401, { "cache-control": "no-store" });
   });
 }

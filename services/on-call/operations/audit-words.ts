@@ -1,9 +1,17 @@
 import type { AuditEntry } from "../../../db/audit.ts";
 import { counted, number } from "../../runtime/quantities.ts";
 
-/** IDs that only a program would want, and what the sentence has said already. */
+/** IDs that only a program would want or that `idWords` gives, and what the sentence has said already. */
 const UNSHOWN = ["consumer", "job", "run", "batch", "eventId", "subject", "through", "exceptRedriving"];
-const RESULTS = { done: "done", failedAgain: "failed again", givenUp: "given up", held: "held for a person" };
+const RESULTS = {
+  done: "done",
+  failedAgain: "failed again",
+  givenUp: "given up",
+  held: "held for a person",
+  skipped: "skipped",
+  left: "left for a person",
+};
+const ID_END = 8;
 
 const textOf = (value: unknown): string =>
   Array.isArray(value) ? value.map((id) => `#${id}`).join(", ") : String(value).replaceAll("_", " ");
@@ -21,24 +29,22 @@ function pairs({ filter, ...rest }: Record<string, unknown>): string[] {
     });
 }
 
-function redriveWords({
-  count,
-  of,
-  halted,
-  done,
-  failedAgain,
-  givenUp,
-  held,
-  runsAs,
-  ...rest
-}: Record<string, unknown>): string[] {
-  const results = Object.entries({ done, failedAgain, givenUp, held }).flatMap(([result, times]) =>
-    times ? `${number(Number(times))} ${RESULTS[result as keyof typeof RESULTS]}` : [],
+function redriveWords({ count, of, halted, runsAs, ...rest }: Record<string, unknown>): string[] {
+  const results = Object.entries(RESULTS).flatMap(([result, words]) =>
+    rest[result] ? `${number(Number(rest[result]))} ${words}` : [],
   );
   const sent = `sent ${number(Number(count))} of ${number(Number(of))}`;
-  const others = runsAs === rest.correctedKey ? rest : { ...rest, runsAs };
-  return [sent, ...results, ...(halted ? [`halted: ${halted}`] : []), ...pairs(others)];
+  const others = Object.fromEntries(Object.entries(rest).filter(([name]) => !(name in RESULTS)));
+  const newKey = runsAs === rest.correctedKey ? {} : { runsAs };
+  return [sent, ...results, ...(halted ? [`halted: ${halted}`] : []), ...pairs({ ...others, ...newKey })];
 }
+
+/** A batch and a run have no name but their ID. Its end tells them apart, and a command needs all of it. */
+const idWords = (detail: Record<string, unknown>, wholeIds: boolean): string[] =>
+  ["batch", "run"].flatMap((name) => {
+    const id = detail[name];
+    return typeof id === "string" ? `${name} ${wholeIds ? id : `…${id.slice(-ID_END)}`}` : [];
+  });
 
 const COUNTED: Record<string, string> = {
   "dlq discard": "dead letter",
@@ -48,15 +54,20 @@ const COUNTED: Record<string, string> = {
   "unknown reconcile": "job",
 };
 
-/** What the change did, and to what. */
-export function detailWords({ action, detail }: Pick<AuditEntry, "action" | "detail">): string {
-  if (action === "dlq redrive" && "of" in detail) return redriveWords(detail).join(", ");
+type Change = Pick<AuditEntry, "action" | "detail">;
+
+function effectWords({ action, detail }: Change): string[] {
+  if (action === "dlq redrive" && "of" in detail) return redriveWords(detail);
+  if (action === "redrive stop" && "of" in detail)
+    return [`after ${number(Number(detail.sent))} of ${number(Number(detail.of))}`];
   const { count, ...rest } = detail;
   const noun = COUNTED[action];
-  return (noun && count !== undefined ? [counted(Number(count), noun), ...pairs(rest)] : pairs(detail)).join(
-    ", ",
-  );
+  return noun && count !== undefined ? [counted(Number(count), noun), ...pairs(rest)] : pairs(detail);
 }
+
+/** What the change did, and to what. */
+export const detailWords = (change: Change, { wholeIds = false } = {}): string =>
+  [...effectWords(change), ...idWords(change.detail, wholeIds)].join(", ");
 
 export const auditWords = (entry: AuditEntry): string =>
   [entry.action, detailWords(entry)].filter(Boolean).join(", ");

@@ -4,14 +4,16 @@ import { readEnvelope } from "../../app/envelope.ts";
 import { groupIdOf, jobIdOf } from "../../app/identity.ts";
 import { MAX_BODY_BYTES, referenceBody } from "../../app/reference.ts";
 import { consumerNamed, type Topology } from "../../app/topology.ts";
-import { type LetterRow, readLetter } from "../../deliveries/dead-letters.ts";
-import { storedKeyIn, storedKeys } from "../../deliveries/keys.ts";
+import { moveToSingleton, moveToTenant, singletonOf } from "../../deliveries/corrected-letters.ts";
+import { type DeadLetter, type LetterRow, readLetter } from "../../deliveries/dead-letters.ts";
+import { moveToGroup } from "../../deliveries/groups.ts";
+import { replaceKey, storedKeyIn, storedKeys } from "../../deliveries/keys.ts";
 import { addLargeBody } from "../../events/large-bodies.ts";
 import { mayHaveHadEffect } from "../../jobs/job.ts";
 import { lockJob } from "../../jobs/store/store.ts";
 import { readContent } from "../../runtime/content.ts";
 import type { Context } from "./context.ts";
-import { refuseDroppedFields } from "./corrected-fields.ts";
+import { editedFields, refuseDroppedFields } from "./corrected-fields.ts";
 import { Refusal } from "./errors.ts";
 import { requireJson } from "./input.ts";
 
@@ -45,12 +47,16 @@ interface Move {
   readonly to: string;
 }
 
-/** What a corrected body makes of its job: the key before and after, and its group and tenant if they change. */
+/** What a corrected body makes of its job: the key before and after, and its group, tenant and singleton if they change. */
 export interface Correction {
   readonly from: string | null;
   readonly to: string;
   readonly group?: Move;
   readonly tenant?: Move;
+  /** As their IDs. */
+  readonly singleton?: Move;
+  /** The names of the fields that differ, if both bodies can be read. */
+  readonly edited?: string;
 }
 
 function moveOf(from: string | null, to: string | undefined): Move | undefined {
@@ -58,9 +64,12 @@ function moveOf(from: string | null, to: string | undefined): Move | undefined {
 }
 
 /** A message that has become invalid is filed under no key, though its event may have run under one. */
-async function refuseSecondEffect(tx: Database, { id, consumer }: LetterRow, key: string): Promise<void> {
-  const eventId = (await readLetter(tx, id))?.eventId;
-  const stored = eventId && storedKeyIn(await storedKeys(tx, [eventId]), consumer, eventId);
+async function refuseSecondEffect(
+  tx: Database,
+  { eventId, consumer }: DeadLetter,
+  key: string,
+): Promise<void> {
+  const stored = storedKeyIn(await storedKeys(tx, [eventId]), consumer, eventId);
   if (!stored || stored === key) return;
   const job = await lockJob(tx, jobIdOf(consumer, stored));
   if (!job || job.eventId !== eventId || !(job.state === "done" || mayHaveHadEffect(job))) return;
@@ -69,7 +78,7 @@ async function refuseSecondEffect(tx: Database, { id, consumer }: LetterRow, key
   );
 }
 
-/** Reads the body as a worker will. A changed key, group or tenant makes it other work, so that must be allowed. */
+/** Reads the body as a worker will. A changed key, group, tenant or singleton makes it other work, so that must be allowed. */
 export async function checkCorrection(
   tx: Database,
   { topology }: Context,
@@ -98,18 +107,58 @@ export async function checkCorrection(
       `The corrected body has the key "${key}", which another job has, so it would not run. If it is the same work, discard this dead letter.`,
     );
   }
-  await refuseSecondEffect(tx, letter, key);
-  const group = moveOf(letter.groupId, content.group && groupIdOf(content.group));
-  const tenant = moveOf(letter.tenant, content.tenant);
-  const moves = { key: isSameJob ? undefined : moveOf(letter.key, key), group, tenant };
-  const changes = Object.entries(moves).flatMap(([what, move]) =>
-    move ? `the ${what} from "${move.from}" to "${move.to}"` : [],
-  );
+  const stored = await readLetter(tx, letter.id);
+  if (!stored) throw new Refusal(`There is no dead letter ${letter.id}.`);
+  await refuseSecondEffect(tx, stored, key);
+  const correction = {
+    from: letter.key,
+    to: key,
+    group: moveOf(letter.groupId, content.group && groupIdOf(content.group)),
+    tenant: moveOf(letter.tenant, content.tenant),
+    singleton: moveOf(await singletonOf(tx, stored), content.singleton),
+    edited: editedFields(stored.body, body),
+  };
+  const newKey = isSameJob ? undefined : moveOf(letter.key, key);
+  const changes = [...moveWords("key", newKey), ...movesOf(correction)];
   if (changes.length > 0 && !allowsNewKey) {
     throw new Refusal(
       `The corrected body changes ${changes.join(", and ")}. If you mean that, allow it.`,
       "Add --new-key.",
     );
   }
-  return { from: letter.key, to: key, group, tenant };
+  return correction;
 }
+
+const moveWords = (what: string, move: Move | undefined): string[] =>
+  move ? [`the ${what} from "${move.from}" to "${move.to}"`] : [];
+
+/** What it changes apart from the key, in words. */
+export const movesOf = ({ group, tenant, singleton }: Correction): string[] => [
+  ...moveWords("group", group),
+  ...moveWords("tenant", tenant),
+  ...(singleton ? ["the singleton"] : []),
+];
+
+/** Files a letter that has just been redriven where its corrected body belongs. `letter` is from before that. */
+export async function refile(
+  tx: Database,
+  { app }: Topology,
+  letter: DeadLetter,
+  { to, group, tenant, singleton }: Correction,
+): Promise<void> {
+  await replaceKey(tx, letter, to, `/${app.name}`);
+  if (group) await moveToGroup(tx, letter.id, group.to);
+  if (tenant) await moveToTenant(tx, letter, tenant.to);
+  if (singleton) await moveToSingleton(tx, letter, singleton);
+}
+
+/** For the audit list. */
+export const correctionDetail = ({ from, to, group, tenant, singleton, edited }: Correction): object => ({
+  correctedBody: true,
+  edited,
+  correctedKey: from,
+  runsAs: to,
+  changedGroup: group && `from ${group.from} to ${group.to}`,
+  changedTenant: tenant && `from ${tenant.from} to ${tenant.to}`,
+  changedSingleton: singleton && true,
+});

@@ -25,7 +25,8 @@ export const LETTERS_SUBJECT: AuditSubject = {
   actions: ["dlq redrive", "dlq discard", "group resume", "group skip"],
 };
 
-export interface LetterFilter extends Omit<LetterQuery, "jobIds" | "consumers" | "wholeJobs"> {
+export interface LetterFilter
+  extends Omit<LetterQuery, "jobIds" | "consumers" | "wholeJobs" | "exceptFailedSince"> {
   readonly consumer?: string;
   /** A business key or a job's ID. */
   readonly key?: string;
@@ -74,7 +75,10 @@ export function listLetters(context: Context, filter: LetterFilter, limit: numbe
 }
 
 /** Every match, oldest first, a page at a time. It never turns back, so none is seen twice. */
-export async function* eachLetter(context: Context, filter: LetterFilter): AsyncIterable<Letter> {
+export async function* eachLetter(
+  context: Context,
+  filter: LetterFilter & Pick<LetterQuery, "exceptFailedSince">,
+): AsyncIterable<Letter> {
   for (let after = filter.after; ; ) {
     const page = await listLetters(context, { ...filter, after }, PAGE_SIZE);
     yield* page;

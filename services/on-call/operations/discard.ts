@@ -1,14 +1,18 @@
+import { lockSubject } from "../../../db/audit.ts";
 import { inTransaction } from "../../../db/connection.ts";
 import { countLetters, selectLetters } from "../../deliveries/dead-letters.ts";
 import { isDead, isUnknown } from "../../jobs/job.ts";
 import { apply, lockJob } from "../../jobs/store/store.ts";
 import { counted, number } from "../../runtime/quantities.ts";
 import type { Watch } from "../../runtime/watch.ts";
-import { refuseClaimedLetters } from "./claimed-letters.ts";
+import { databaseNow } from "../queries/activity.ts";
+import { changedSince } from "./changes.ts";
+import { findClaim, refuseClaimedLetters } from "./claimed-letters.ts";
 import { type Author, type Context, countingChange, rulesFor } from "./context.ts";
 import {
   consumerOf,
   eachLetter,
+  LETTERS_SUBJECT,
   type LetterFilter,
   pinSelection,
   queryOf,
@@ -28,6 +32,7 @@ const OBSTACLES = {
     hint: "That is --meaning not_recorded.",
   },
   inProgress: { why: "whose job is being tried again.", hint: "" },
+  claimed: { why: "that a redrive has selected since this began.", hint: "`redrive list` names it." },
 };
 type Obstacle = keyof typeof OBSTACLES;
 
@@ -41,10 +46,14 @@ export interface DiscardReport {
   goneMeanwhile: number;
   left: Partial<Record<Obstacle, number>>;
   stopped: boolean;
+  /** It was stopped before it came to them. */
+  notReached: number;
 }
 
 export interface DiscardPlan extends Selection {
   readonly expected: DiscardReport;
+  /** How many of `counts` were not asked for, and belong to the job of one that was. */
+  readonly siblings: number;
 }
 
 const nothingYet = (): DiscardReport => ({
@@ -53,6 +62,7 @@ const nothingYet = (): DiscardReport => ({
   goneMeanwhile: 0,
   left: {},
   stopped: false,
+  notReached: 0,
 });
 
 function obstacleOf(filter: LetterFilter, facts: Partial<Record<Obstacle, boolean>>): Obstacle | undefined {
@@ -81,6 +91,10 @@ export function planDiscard(context: Context, wanted: LetterFilter, seen?: strin
     const query = { ...queryOf(context, selection.filter), wholeJobs: true };
     await refuseClaimedLetters(db, query);
     const counts = await countLetters(db, query);
+    const siblings = totalOf(counts) - totalOf(selection.counts);
+    const seenSiblings = seen?.split("-")[4];
+    if (seenSiblings !== undefined && Number(seenSiblings) !== siblings)
+      throw changedSince(`Their jobs now have ${counted(totalOf(counts), "dead letter")} in all.`);
     const expected = nothingYet();
     for (const { meaning, blocksGroup, count, withoutKey } of counts) {
       const facts = {
@@ -89,7 +103,7 @@ export function planDiscard(context: Context, wanted: LetterFilter, seen?: strin
       };
       tally(expected, obstacleOf(selection.filter, { ...facts, blocksGroup }), count, withoutKey);
     }
-    return { ...selection, counts, expected };
+    return { ...selection, version: `${selection.version}-${siblings}`, counts, expected, siblings };
   });
 }
 
@@ -109,12 +123,22 @@ export async function discard(
     detail: { filter: wanted },
   });
   const report = nothingYet();
+  const unaccounted = (): number =>
+    Math.max(
+      0,
+      totalOf(counts) - Object.values(report.left).reduce((sum, count) => sum + count, report.discarded),
+    );
   const visited = new Set<string>();
-  for await (const letter of eachLetter(context, filter)) {
-    if (signal?.aborted) return { ...report, stopped: true };
+  // A letter that was being redriven is in no count that the person saw, and must stay if it fails again.
+  const exceptFailedSince = await inTransaction(context.pool, databaseNow);
+  for await (const letter of eachLetter(context, { ...filter, exceptFailedSince })) {
+    if (unaccounted() === 0) break;
+    if (signal?.aborted) return { ...report, stopped: true, notReached: unaccounted() };
     if (visited.has(letter.jobId)) continue;
     visited.add(letter.jobId);
     await inTransaction(context.pool, async (tx) => {
+      // Redrives start under this lock, so none selects a letter that is about to go.
+      await lockSubject(tx, LETTERS_SUBJECT);
       const job = await lockJob(tx, letter.jobId);
       // Another person has been quicker.
       if (!job || job.resolvedAt || (job.endedBy === "discard" && !isDead(job))) return;
@@ -123,6 +147,7 @@ export async function discard(
         blocksGroup: job.groupId !== null,
         notRecorded: job.result !== null,
         inProgress: !isDead(job),
+        claimed: (await findClaim(tx, { jobIds: [job.id] })) !== undefined,
       });
       const count = (await selectLetters(tx, { jobIds: [job.id] }, LETTERS_OF_A_JOB)).length;
       tally(report, obstacle, count, job.key === null ? count : 0);
@@ -133,8 +158,7 @@ export async function discard(
     });
     onProgress?.(`Discarded ${number(report.discarded)} of ${number(totalOf(counts))}.`);
   }
-  const accounted = Object.values(report.left).reduce((sum, count) => sum + count, report.discarded);
-  return { ...report, goneMeanwhile: Math.max(0, totalOf(counts) - accounted) };
+  return { ...report, goneMeanwhile: unaccounted() };
 }
 
 /** What becomes of a later event with the same key. */
@@ -149,7 +173,7 @@ function keyWords({ discarded, withoutKey }: DiscardReport): string[] {
 }
 
 export function discardWords(report: DiscardReport, { dryRun = false, hints = false } = {}): string[] {
-  const { discarded, goneMeanwhile, left, stopped } = report;
+  const { discarded, goneMeanwhile, left, stopped, notReached } = report;
   return [
     `${dryRun ? "Would discard" : "Discarded"} ${counted(discarded, "dead letter")}.`,
     ...(dryRun || report.withoutKey > 0 ? keyWords(report) : []),
@@ -158,6 +182,17 @@ export function discardWords(report: DiscardReport, { dryRun = false, hints = fa
       const { why, hint } = OBSTACLES[obstacle as Obstacle];
       return `${dryRun ? "Would leave" : "Left"} ${number(count)} ${why} ${hints ? hint : ""}`.trim();
     }),
-    ...(stopped ? ["It was stopped. Run it again to carry on."] : []),
+    ...(stopped
+      ? [`It was stopped before it came to ${number(notReached)} more. Run it again to carry on.`]
+      : []),
   ];
 }
+
+export const discardPlanWords = ({ expected, siblings }: DiscardPlan, { hints = false } = {}): string[] => [
+  ...discardWords(expected, { dryRun: true, hints }),
+  ...(siblings > 0
+    ? [
+        `That counts ${number(siblings)} that you did not select: a job is given up with all of its dead letters.`,
+      ]
+    : []),
+];

@@ -64,12 +64,18 @@ export async function redriveLetter(
   return "sent";
 }
 
-const hasSentAll = ({ sent, total }: RedriveState, sending: Sending): boolean =>
-  sent >= total || sending.isExhausted === true;
+/** Those of its selection that it has not come to. */
+export const unsentOf = ({ total, sent, skipped, held }: RedriveState): number =>
+  Math.max(0, total - sent - skipped - held);
+
+const hasSentAll = (state: RedriveState, sending: Sending): boolean =>
+  unsentOf(state) === 0 || sending.isExhausted === true;
 
 function storedQuery({ query }: Sending): LetterQuery {
-  const { since, until } = query;
-  return { ...query, since: since && new Date(since), until: until && new Date(until) };
+  const [since, until, exceptFailedSince] = [query.since, query.until, query.exceptFailedSince].map(
+    (time) => time && new Date(time),
+  );
+  return { ...query, since, until, exceptFailedSince };
 }
 
 /** The dead letters that it may still send, if any. */
@@ -94,6 +100,16 @@ async function nextLetters(tx: Database, sending: Sending, count: number): Promi
   return [page.filter(({ id }) => !firstIds.includes(id)), rest];
 }
 
+/** A job is redriven with all of its dead letters, so those that the run selected count together. */
+async function withSiblings(tx: Database, sending: Sending, letters: LetterRow[]): Promise<LetterRow[][]> {
+  const jobIds = [...new Set(letters.map(({ jobId }) => jobId))];
+  const selected = await selectLetters(tx, { ...storedQuery(sending), jobIds }, Number.MAX_SAFE_INTEGER);
+  const siblings = selected.filter(({ id }) => !letters.some((letter) => letter.id === id));
+  const ofJob = Map.groupBy([...letters, ...siblings], ({ jobId }) => jobId);
+  // In the order in which an erasure locks jobs too, so that neither can deadlock with this.
+  return jobIds.sort().map((jobId) => ofJob.get(jobId) ?? []);
+}
+
 async function send(
   tx: Database,
   context: Context,
@@ -101,22 +117,25 @@ async function send(
   sending: Sending,
   now: number,
 ): Promise<Stepped> {
-  const { total, rate, canaries, sent } = run.state;
+  const { total, rate, canaries, sent, skipped, held } = run.state;
   const from = Math.max(Number(run.nextAt), now - CATCH_UP_MS);
   const due = 1 + Math.floor(((now - from) / 1000) * rate);
-  const room = Math.min(due, LETTERS_A_STEP, total - sent, sending.isProven ? total : canaries - sent);
+  const room = Math.min(due, LETTERS_A_STEP, unsentOf(run.state), sending.isProven ? total : canaries - sent);
   const [letters, rest] = await nextLetters(tx, sending, room);
-  const counts = { sent, skipped: run.state.skipped, held: run.state.held };
-  const sentIds = [];
-  // In the order in which an erasure locks jobs too, so that neither can deadlock with this.
-  for (const letter of letters.toSorted((a, b) => (a.jobId < b.jobId ? -1 : 1))) {
-    const outcome = await redriveLetter(tx, context, letter, { actor: run.actor, reason: run.reason });
-    counts[outcome] += 1;
-    if (outcome === "sent") sentIds.push(letter.id);
+  const counts = { sent, skipped, held };
+  const sentIds: number[] = [];
+  for (const ofJob of await withSiblings(tx, sending, letters)) {
+    const ours = ofJob.slice(0, unsentOf({ ...run.state, ...counts }));
+    if (!ours[0]) break;
+    const outcome = await redriveLetter(tx, context, ours[0], { actor: run.actor, reason: run.reason });
+    // The siblings of one that was not sent are still there, and get their own turn.
+    const settled = outcome === "sent" ? ours : ours.filter((letter) => letters.includes(letter));
+    counts[outcome] += settled.length;
+    if (outcome === "sent") sentIds.push(...settled.map(({ id }) => id));
   }
   await noteRedrivenBy(tx, run.id, sentIds);
   // Letters that were resolved before the run reached them are in no page, and must be accounted for too.
-  if (rest.isExhausted) counts.skipped = Math.max(counts.skipped, total - counts.sent - counts.held);
+  if (rest.isExhausted) counts.skipped += unsentOf({ ...run.state, ...counts });
   const state = { ...run.state, ...counts, sending: rest };
   // The rate spaces the letters, and has no say in how soon the last of them is looked at.
   return { state, nextAt: hasSentAll(state, rest) ? now : from + (sentIds.length * 1000) / rate };
@@ -164,9 +183,10 @@ function haltNote(halt: Halt): string {
 /** Writes the step, and what the audit list says of the redrive so far. */
 async function save(tx: Database, run: StoredRedrive, { state, nextAt }: Stepped): Promise<void> {
   await saveRedrive(tx, run.id, state, nextAt === null ? null : new Date(nextAt));
-  const outcomeOf = ({ sent, halt, results }: RedriveState): object => {
+  const outcomeOf = ({ sent, skipped, held: left, halt, results }: RedriveState): object => {
     const { done, failedAgain, givenUp, heldAgain: held } = results ?? {};
-    return { count: sent, halted: halt && haltNote(halt), done, failedAgain, givenUp, held };
+    const notSent = { skipped: skipped || undefined, left: left || undefined };
+    return { count: sent, ...notSent, halted: halt && haltNote(halt), done, failedAgain, givenUp, held };
   };
   if (!isDeepStrictEqual(outcomeOf(state), outcomeOf(run.state)))
     await amendAuditEntry(tx, run.auditId, outcomeOf(state));

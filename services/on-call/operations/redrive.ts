@@ -1,27 +1,26 @@
 import { randomUUID } from "node:crypto";
-import { lockSubject } from "../../../db/audit.ts";
+import { changesTo, lockSubject } from "../../../db/audit.ts";
 import { type Database, inTransaction } from "../../../db/connection.ts";
 import { isUuid } from "../../app/identity.ts";
 import { type LetterRow, noteRedrivenBy, readLetter, selectLetters } from "../../deliveries/dead-letters.ts";
-import { moveToGroup } from "../../deliveries/groups.ts";
-import { replaceKey } from "../../deliveries/keys.ts";
 import { counted, duration, number } from "../../runtime/quantities.ts";
 import { pause } from "../../runtime/timing.ts";
 import type { Watch } from "../../runtime/watch.ts";
+import { databaseNow } from "../queries/activity.ts";
 import {
   addRedrive,
   countResults,
   failureOfLetter,
   type ListedRedrive,
   lockRedrive,
-  type RedriveResults,
   type RedriveState,
+  selectHolds,
   selectRedrives,
 } from "../queries/redrives.ts";
 import { changedSince } from "./changes.ts";
 import { refuseClaimedLetters } from "./claimed-letters.ts";
 import { type Author, type Context, recordChange, requireSupervisor } from "./context.ts";
-import { type Correction, checkCorrection } from "./correction.ts";
+import { type Correction, checkCorrection, correctionDetail, refile } from "./correction.ts";
 import {
   consumerOf,
   LETTERS_SUBJECT,
@@ -33,9 +32,11 @@ import {
 } from "./dead-letters.ts";
 import { Refusal } from "./errors.ts";
 import { REDRIVE_DEFAULTS } from "./input.ts";
-import { advanceRedrive, haltRedrive, redriveLetter } from "./redrive-steps.ts";
+import { NONE_WAITS, type RedriveReport, redriveWords } from "./redrive-report.ts";
+import { advanceRedrive, haltRedrive, redriveLetter, unsentOf } from "./redrive-steps.ts";
 
 const WATCH_MS = 250;
+const HOLDS_NAMED = 5;
 
 export interface RedriveRequest {
   /** A UUID of yours. Starting it a second time starts nothing. */
@@ -51,7 +52,7 @@ export interface RedriveRequest {
   readonly waitSeconds?: number;
   /** Replaces the body of the one dead letter that the filter names. */
   readonly correctedBody?: string;
-  /** Lets that body give the job another key, group or tenant. */
+  /** Lets that body give the job another key, group, tenant or singleton. */
   readonly newKey?: boolean;
 }
 
@@ -59,20 +60,6 @@ export interface RedrivePlan extends Selection {
   /** How many would be sent. */
   readonly total: number;
   readonly corrected?: Correction;
-}
-
-export interface RedriveReport extends RedriveResults {
-  /** Null if no dead letter matched, and so nothing was started. */
-  readonly id: string | null;
-  /** "following": it sends no more, and some of what it sent has no result yet. */
-  readonly state: "sending" | "following" | "ended";
-  readonly total: number;
-  readonly sent: number;
-  /** Completed, given up or redriven by someone else since the redrive began. */
-  readonly skipped: number;
-  /** Not sent, because a person must say what happened. */
-  readonly held: number;
-  readonly halted: string | null;
 }
 
 export interface Redrive extends RedriveReport {
@@ -90,16 +77,15 @@ const NOTHING: RedriveReport = {
   sent: 0,
   skipped: 0,
   held: 0,
+  unsent: 0,
   halted: null,
+  holds: [],
   done: 0,
   failedAgain: 0,
   givenUp: 0,
   heldAgain: 0,
   open: 0,
 };
-
-export const NONE_WAITS =
-  "No open dead letter matches. One that was redriven can be sent again once its new attempts have failed.";
 
 function checkLimits({ count = 1, rate = 1, canaries = 0, waitSeconds = 1 }: RedriveRequest): void {
   const areWhole = Number.isInteger(count) && count > 0 && Number.isInteger(canaries) && canaries >= 0;
@@ -140,13 +126,14 @@ export async function planRedrive(
   return (await inTransaction(context.pool, (tx) => planIn(tx, context, request, seen))).plan;
 }
 
-function firstState(context: Context, request: RedriveRequest, plan: RedrivePlan): RedriveState {
+function firstState(context: Context, request: RedriveRequest, plan: RedrivePlan, now: Date): RedriveState {
   const { rate = REDRIVE_DEFAULTS.rate, canaries = REDRIVE_DEFAULTS.canaries } = request;
   const { waitSeconds = REDRIVE_DEFAULTS.waitSeconds } = request;
   const firstIds = plan.counts.slice(0, canaries).map((row) => row.firstId);
   const after = plan.counts.reduce((first, row) => Math.min(first, row.firstId), Number.MAX_SAFE_INTEGER) - 1;
   const sending = {
-    query: queryOf(context, plan.filter),
+    // A letter that another run has in flight is not selected, and must not join in if it fails again.
+    query: { ...queryOf(context, plan.filter), exceptFailedSince: now },
     firstIds,
     firstsTried: 0,
     after,
@@ -172,15 +159,13 @@ export async function startRedrive(
     if ((await selectRedrives(tx, { id }, 1)).length > 0) return id;
     const { plan, letter } = await planIn(tx, context, request, author.seen);
     if (plan.total === 0) return undefined;
-    const state = { ...firstState(context, request, plan), sent: letter ? 1 : 0 };
+    const state = { ...firstState(context, request, plan, await databaseNow(tx)), sent: letter ? 1 : 0 };
     if (letter) {
       const before = await readLetter(tx, letter.id);
       // Here and not in a step, so that the body is never stored with the redrive.
       if ((await redriveLetter(tx, context, letter, author, correctedBody)) !== "sent")
         throw changedSince("That dead letter no longer waits for a redrive.");
-      if (plan.corrected && before)
-        await replaceKey(tx, before, plan.corrected.to, `/${context.topology.app.name}`);
-      if (plan.corrected?.group) await moveToGroup(tx, letter.id, plan.corrected.group.to);
+      if (plan.corrected && before) await refile(tx, context.topology, before, plan.corrected);
       await noteRedrivenBy(tx, id, [letter.id]);
     }
     const detail = {
@@ -201,17 +186,16 @@ export async function startRedrive(
   });
 }
 
-const correctionDetail = ({ from, to, group, tenant }: Correction): object => ({
-  correctedBody: true,
-  correctedKey: from,
-  runsAs: to,
-  changedGroup: group && `from ${group.from} to ${group.to}`,
-  changedTenant: tenant && `from ${tenant.from} to ${tenant.to}`,
-});
-
-async function haltWords(db: Database, { halt, waitSeconds }: RedriveState): Promise<string | null> {
+async function haltWords(
+  db: Database,
+  id: string,
+  { halt, waitSeconds }: RedriveState,
+): Promise<string | null> {
   if (!halt) return null;
-  if (halt.kind === "stopped") return "it was stopped. Run it again to carry on.";
+  if (halt.kind === "stopped") {
+    const [stop] = await changesTo(db, { actions: ["redrive stop"], named: ["run", id] }, 1);
+    return `it was stopped${stop ? ` by ${stop.actor} (${stop.reason})` : ""}. Run it again to carry on.`;
+  }
   if (halt.kind === "failed")
     return `dead letter ${halt.letter} failed again: ${await failureOfLetter(db, halt.letter)}`;
   return `${counted(halt.open, "job")} had no result after ${duration(waitSeconds)}. Check that the supervisor and the workers run, and that no pause or outage holds the consumer or the jobs' tenants.`;
@@ -231,9 +215,11 @@ async function reportOf(db: Database, run: ListedRedrive): Promise<Redrive> {
     sent,
     skipped,
     held,
+    unsent: unsentOf(state),
     ...results,
     state: state.sending ? "sending" : results.open > 0 ? "following" : "ended",
-    halted: await haltWords(db, state),
+    halted: await haltWords(db, id, state),
+    holds: results.open > 0 ? await selectHolds(db, id, HOLDS_NAMED) : [],
   };
 }
 
@@ -315,33 +301,9 @@ export async function redrive(
     }
     await pause(Math.min(waitMs, WATCH_MS), signal);
   }
-  return stopRedrive(context, id, author);
+  return stopRedrive(context, id, { actor: author.actor, reason: "Interrupted in the terminal" });
 }
 
 /** False if it left something that needs a person. */
 export const wentWell = ({ halted, held, failedAgain, givenUp, heldAgain }: RedriveReport): boolean =>
   halted === null && held + failedAgain + givenUp + heldAgain === 0;
-
-export function redriveWords(report: RedriveReport): string[] {
-  const { state, total, sent, skipped, held, halted } = report;
-  const results = {
-    done: report.done,
-    "failed again": report.failedAgain,
-    "given up": report.givenUp,
-    "held for a person": report.heldAgain,
-    "with no result yet": report.open,
-  };
-  const counts = Object.entries(results).flatMap(([how, count]) =>
-    count > 0 ? `${number(count)} ${how}` : [],
-  );
-  return [
-    state === "sending"
-      ? `Sent ${number(sent)} of ${number(total)} so far.`
-      : `Redrove ${counted(sent, "dead letter")}.`,
-    ...(report.id === null ? [NONE_WAITS] : []),
-    ...(counts.length > 0 ? [`Of those: ${counts.join(", ")}.`] : []),
-    ...(skipped ? [`Skipped ${number(skipped)} that no longer needed it.`] : []),
-    ...(held ? [`Left ${number(held)} whose outcome is unknown and held for a person.`] : []),
-    ...(halted ? [`Halted, because ${halted}`] : []),
-  ];
-}

@@ -27,8 +27,12 @@ export function settledWords({ happened, notHappened, byPerson, possibleDuplicat
     .join(", ");
 }
 
-export const limitWords = ({ concurrency, rateLimitPerSecond: rate, hasOwnLimits }: TenantStatus): string =>
-  `${number(concurrency)} at once${rate === null ? "" : `, ${number(rate)}/s`}${hasOwnLimits ? " (its own)" : ""}`;
+export function limitWords({ concurrency, rateLimitPerSecond: rate, ownLimits }: TenantStatus): string {
+  const whose = (own: unknown): string => (own === null ? "" : " (its own)");
+  const atOnce = `${number(concurrency)} at once${whose(ownLimits.concurrency)}`;
+  if (rate === null && ownLimits.rateLimitPerSecond === null) return atOnce;
+  return `${atOnce}, ${rate === null ? "at any rate" : `${number(rate)}/s`}${whose(ownLimits.rateLimitPerSecond)}`;
+}
 
 export function tenantStateWords({ state, pausedReason, downSince, lastError }: TenantStatus): string {
   if (state === "paused") return `paused: ${pausedReason}`;

@@ -1,5 +1,5 @@
 import { type AuditSubject, lockSubject } from "../../../db/audit.ts";
-import { inTransaction } from "../../../db/connection.ts";
+import { type Database, inTransaction } from "../../../db/connection.ts";
 import { storable } from "../../../db/values.ts";
 import { eventsOfTicks, type OutgoingEvent, routesOf } from "../../app/outgoing.ts";
 import { type Clock, dueTicks, nextTick } from "../../app/schedule.ts";
@@ -20,12 +20,17 @@ import {
 } from "../../events/stored-schedules.ts";
 import { eventsOfStoredTicks } from "../../events/stored-ticks.ts";
 import { messageOf } from "../../runtime/outage-log.ts";
+import { duration } from "../../runtime/quantities.ts";
+import { lastManualRuns, type ManualRun } from "../queries/schedule-runs.ts";
 import { type PauseResult, refuseChangedSubject, switchPause } from "./changes.ts";
 import { type Author, type Context, recordChange, secondsBetween } from "./context.ts";
 import { Refusal } from "./errors.ts";
+import { timestamp } from "./words.ts";
 
 /** A running supervisor publishes a tick within a second, and a restart takes less than this. */
 const OVERDUE_SECONDS = 60;
+/** A time that was read off another clock may be this far ahead, and still mean now. */
+const CLOCK_SKEW_SECONDS = 60;
 
 export interface ScheduleStatus {
   readonly name: string;
@@ -34,7 +39,9 @@ export interface ScheduleStatus {
   readonly type: string;
   /** "overdue": no supervisor runs, or the schedule's `data` fails. */
   readonly state: "active" | "paused" | "overdue";
+  /** The last of its own ticks. */
   readonly lastTickAt: Date | null;
+  readonly lastManualRun: ManualRun | null;
   readonly nextTickAt: Date | null;
   readonly pausedAt: Date | null;
   readonly pausedReason: string | null;
@@ -80,7 +87,7 @@ export async function scheduleNamed({ pool, topology: { app } }: Context, name: 
 function statusOf(
   schedule: Clock & Pick<ScheduleStatus, "name" | "type" | "isDefined" | "failure">,
   { now, settledUntil, lastTickAt, pausedAt, pausedReason }: ScheduleState,
-): ScheduleStatus {
+): Omit<ScheduleStatus, "lastManualRun"> {
   const { name, cron, timeZone = "UTC", type, isDefined, failure } = schedule;
   const nextTickAt = pausedAt ? null : nextTick(schedule, settledUntil ?? now);
   const isOverdue = failure !== null || (nextTickAt && secondsBetween(nextTickAt, now) > OVERDUE_SECONDS);
@@ -114,7 +121,7 @@ export function listSchedules(
   limit = 1000,
 ): Promise<ScheduleStatus[]> {
   return inTransaction(pool, async (db) => {
-    const found: ScheduleStatus[] = [];
+    const found: ReturnType<typeof statusOf>[] = [];
     for (const schedule of topology.app.schedules ?? []) {
       const facts = { type: schedule.event.type, isDefined: true, failure: null };
       found.push(statusOf({ ...schedule, ...facts }, await scheduleState(db, schedule.name)));
@@ -124,7 +131,12 @@ export function listSchedules(
       : await storedSchedules(db, storable(name), limit);
     for (const schedule of stored.slice(0, limit))
       found.push(statusOf({ ...schedule, isDefined: false }, schedule));
-    return found.filter((schedule) => schedule.name.startsWith(name));
+    const wanted = found.filter((schedule) => schedule.name.startsWith(name));
+    const manualRuns = await lastManualRuns(
+      db,
+      wanted.map((schedule) => schedule.name),
+    );
+    return wanted.map((schedule) => ({ ...schedule, lastManualRun: manualRuns.get(schedule.name) ?? null }));
   });
 }
 
@@ -185,21 +197,63 @@ export async function setSchedulePaused(
   }
 }
 
-/** Publishes one extra tick, for `time` or else for now, even if the schedule is paused. */
+export interface ExtraTick {
+  readonly name: string;
+  /** What the schedule's `data` gets. Now, by default. */
+  readonly time?: Date;
+  /** False refuses a time that has yet to come, which from a person is most likely a slip. */
+  readonly allowFuture?: boolean;
+}
+
+interface TickPlan {
+  readonly time: Date;
+  /** How far its time is in the future, or 0. */
+  readonly secondsAhead: number;
+  readonly type: string;
+  readonly data: unknown;
+}
+
+export const futureWords = ({ time, secondsAhead }: Pick<TickPlan, "time" | "secondsAhead">): string =>
+  `${timestamp(time)} is ${duration(secondsAhead)} from now. The event is published at once, and its job may take the key of the real tick, which then would not run.`;
+
+async function prepareTick(
+  db: Database,
+  schedule: Schedule,
+  wanted: Date | undefined,
+): Promise<{ event: OutgoingEvent; time: Date; secondsAhead: number }> {
+  const { now } = await scheduleState(db, schedule.rowName);
+  const time = wanted ?? now;
+  const [event] = (await schedule.eventsOf([time]).catch((error) => {
+    throw new Refusal(`The data of "${schedule.name}" fails for ${timestamp(time)}: ${messageOf(error)}`);
+  })) as [OutgoingEvent];
+  const ahead = secondsBetween(now, time);
+  return { event, time, secondsAhead: ahead > CLOCK_SKEW_SECONDS ? ahead : 0 };
+}
+
+/** The dry run. It calls the schedule's `data`, and publishes nothing. */
+export async function planScheduleRun(context: Context, { name, time }: ExtraTick): Promise<TickPlan> {
+  const schedule = await scheduleNamed(context, name);
+  const { event, ...when } = await inTransaction(context.pool, (db) => prepareTick(db, schedule, time));
+  return { ...when, type: event.type, data: JSON.parse(event.largeBody ?? event.body).data };
+}
+
+/** Publishes one extra tick, even if the schedule is paused. */
 export async function runScheduleNow(
   context: Context,
-  { name, time }: { name: string; time?: Date },
+  { name, time, allowFuture = true }: ExtraTick,
   author: Author,
-): Promise<{ eventId: string; time: Date }> {
+): Promise<{ eventId: string; time: Date; secondsAhead: number }> {
   const { pool, topology } = context;
   const schedule = await scheduleNamed(context, name);
   return inTransaction(pool, async (tx) => {
     await refuseChangedSubject(tx, scheduleSubject(name), author);
-    const tick = time ?? (await scheduleState(tx, schedule.rowName)).now;
-    const [event] = (await schedule.eventsOf([tick])) as [OutgoingEvent];
-    const ran = { eventId: event.eventId, time: tick };
-    await recordChange(tx, author, { action: "schedule run", detail: { schedule: name, ...ran } });
+    const { event, ...when } = await prepareTick(tx, schedule, time);
+    if (when.secondsAhead > 0 && !allowFuture)
+      throw new Refusal(`${futureWords(when)} If you mean that, allow it.`, "Add --future.");
+    const { eventId } = event;
+    const detail = { schedule: name, eventId, time: when.time };
+    await recordChange(tx, author, { action: "schedule run", detail });
     await addToOutbox(tx.connection, [event], routesOf(topology.app, event.type));
-    return ran;
+    return { eventId, ...when };
   });
 }

@@ -8,7 +8,7 @@ import { changeTenant } from "../../tenants/store.ts";
 import { limitsOf, lookedAtNow, recentRate, type Tenant } from "../../tenants/tenant.ts";
 import { databaseNow } from "../queries/activity.ts";
 import { selectTenants, type TenantLoad } from "../queries/tenants.ts";
-import { type PauseResult, refuseChangedSubject, switchPause } from "./changes.ts";
+import { type PauseResult, pauseWords, refuseChangedSubject, switchPause } from "./changes.ts";
 import { type Author, type Context, consumerNames, recordChange } from "./context.ts";
 import { Refusal } from "./errors.ts";
 
@@ -21,9 +21,17 @@ export interface TenantStatus
   extends TenantName,
     Pick<
       TenantLoad,
-      "running" | "waiting" | "waitingSince" | "pausedAt" | "pausedReason" | "downSince" | "probeAt"
+      | "running"
+      | "waiting"
+      | "waitingSince"
+      | "pausedAt"
+      | "pausedReason"
+      | "downSince"
+      | "probeAt"
+      | "deadLetters"
+      | "givenUp"
     > {
-  /** "failing" has had calls go unanswered, and its breaker is still closed. */
+  /** "failing": its jobs fail for good, or its calls go unanswered while its breaker is still closed. */
   readonly state: "well" | "failing" | "down" | "recovering" | "paused";
   readonly lastError: string | null;
   /** Over about the last minute. */
@@ -51,10 +59,16 @@ function limitsFor({ topology }: Context, consumer: string): TenantLimits {
   return perTenant;
 }
 
-function stateOf({ pausedAt, downSince, failures, allowance }: TenantLoad): TenantStatus["state"] {
+function stateOf({
+  pausedAt,
+  downSince,
+  failures,
+  isLosingJobs,
+  allowance,
+}: TenantLoad): TenantStatus["state"] {
   if (pausedAt) return "paused";
   if (downSince) return "down";
-  if (failures > 0) return "failing";
+  if (failures > 0 || isLosingJobs) return "failing";
   return allowance === null ? "well" : "recovering";
 }
 
@@ -86,7 +100,9 @@ export function listTenants(context: Context, filter: TenantFilter, limit: numbe
           concurrency: row.concurrency,
           rateLimitPerSecond: row.rateLimit === Number.POSITIVE_INFINITY ? "unlimited" : row.rateLimit,
         },
-        lastError: row.reason,
+        deadLetters: row.deadLetters,
+        givenUp: row.givenUp,
+        lastError: row.reason ?? (row.isLosingJobs ? row.lastLoss : null),
         downSince,
         probeAt,
         pausedAt,
@@ -151,6 +167,28 @@ export async function resumeTenant(context: Context, name: TenantName, author: A
     }),
   );
 }
+
+/** A pause is one consumer's, though people think of a tenant as a whole. */
+export function otherConsumersWords(
+  { topology }: Context,
+  { consumer }: TenantName,
+  paused: boolean,
+): string {
+  const others = topology.consumers
+    .filter(({ name, definition }) => name !== consumer && definition.events.some((event) => event.tenant))
+    .map(({ name }) => name);
+  return others.length > 0
+    ? `This does not ${paused ? "pause" : "resume"} it in ${others.join(" or ")}.`
+    : "";
+}
+
+export const tenantPauseWords = (
+  context: Context,
+  name: TenantName,
+  paused: boolean,
+  result: PauseResult,
+): string =>
+  `${pauseWords("tenant", `${name.tenant} in ${name.consumer}`, paused, result)} ${otherConsumersWords(context, name, paused)}`.trim();
 
 /** Null returns a limit to the consumer's `perTenant`, and one that is left out stays as it is. */
 export interface LimitChange {

@@ -1,7 +1,7 @@
 import { and, desc, eq, isNotNull, lte, type SQL, sql } from "drizzle-orm";
 import { type Database, selectRows } from "../../../db/connection.ts";
 import { column, type RowOf } from "../../../db/rows.ts";
-import { audit, deliveries, history, jobs, runs } from "../../../db/schema.ts";
+import { audit, consumers, deliveries, history, jobs, runs, tenants } from "../../../db/schema.ts";
 import type { LetterQuery } from "../../deliveries/dead-letters.ts";
 
 const RESULTS = {
@@ -155,6 +155,49 @@ const RESULT_COUNTS = sql.join(
 export async function countResults(db: Database, id: string): Promise<RedriveResults> {
   const [row] = await selectRows(db, sql`select ${RESULT_COUNTS} from (${sentBy(id)}) results`, RESULTS);
   return row as RedriveResults;
+}
+
+const HOLD = {
+  kind: column.oneOf(["consumer_paused", "tenant_paused", "tenant_down", "breaker_open", "group"] as const),
+  consumer: column.text,
+  tenant: column.nullable(column.text),
+  count: column.number,
+  reason: column.nullable(column.text),
+  since: column.nullable(column.date),
+};
+
+/** Something that keeps letters which a redrive has sent from running. */
+export interface RedriveHold {
+  /** "group": an earlier job of their group has yet to end. */
+  readonly kind: "consumer_paused" | "tenant_paused" | "tenant_down" | "breaker_open" | "group";
+  readonly consumer: string;
+  /** Null unless the tenant is what holds them. */
+  readonly tenant: string | null;
+  readonly count: number;
+  readonly reason: string | null;
+  readonly since: Date | null;
+}
+
+/** Those that hold the most come first. */
+export function selectHolds(db: Database, id: string, limit: number): Promise<RedriveHold[]> {
+  const statement = sql`
+    with waiting as (
+      select consumer, tenant, state = 'turn' as is_behind, count(*) from ${deliveries}
+      where redriven_by ? ${id}::text and redrives = (redriven_by ->> ${id}::text)::int and parked_id is not null
+      group by 1, 2, 3)
+    select hold.kind, waiting.consumer, hold.tenant, sum(waiting.count) as count, hold.reason, hold.since
+    from waiting left join ${consumers} fleet on fleet.name = waiting.consumer
+      left join ${tenants} own on (own.consumer, own.name) = (waiting.consumer, waiting.tenant),
+      lateral (
+        select * from (values
+          (1, fleet.paused_at is not null, 'consumer_paused', null, fleet.paused_reason, fleet.paused_at),
+          (2, own.paused_at is not null, 'tenant_paused', own.name, own.paused_reason, own.paused_at),
+          (3, own.down_since is not null, 'tenant_down', own.name, own.reason, own.down_since),
+          (4, fleet.breaker_open_until > now(), 'breaker_open', null, fleet.breaker_reason, null),
+          (5, is_behind, 'group', null, null, null)) holds(rank, applies, kind, tenant, reason, since)
+        where applies order by rank limit 1) hold
+    group by 1, 2, 3, 5, 6 order by 4 desc, 2, 3 limit ${limit}`;
+  return selectRows(db, statement, HOLD);
 }
 
 /** What went wrong for a job after its latest redrive, first first. */

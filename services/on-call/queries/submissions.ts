@@ -6,6 +6,8 @@ import { storable } from "../../../db/values.ts";
 export interface Ending {
   readonly tone: "good" | "warn" | "bad";
   readonly lines: readonly string[];
+  /** The page that shows what it set off. */
+  readonly link?: { readonly to: string; readonly label: string };
 }
 
 /** A form that was submitted to a console. */
@@ -14,6 +16,7 @@ export interface Submission {
   readonly title: string;
   /** The page to go back to. */
   readonly back: string;
+  readonly actor?: string;
   readonly progress: string;
   readonly ending?: Ending;
   readonly isStopping?: boolean;
@@ -36,14 +39,14 @@ const submissionOf = ({ id, state }: { id: string; state: unknown }): Submission
 /** False if a form with this ID was submitted before. */
 export async function addSubmission(
   db: Database,
-  { id, title, back, progress, ending }: Submission,
+  { id, title, back, actor, progress, ending }: Submission,
 ): Promise<boolean> {
   const added = await db
     .insert(runs)
     .values({
       id,
       kind: "submission",
-      state: stateOf({ title, back, progress, ending }),
+      state: stateOf({ title, back, actor, progress, ending }),
       nextAt: NEXT_SIGN_OF_LIFE,
     })
     .onConflictDoNothing()
@@ -65,11 +68,14 @@ export async function touchSubmission(
   return row !== undefined && submissionOf(row).isStopping === true;
 }
 
-export async function askToStop(db: Database, id: string): Promise<void> {
-  await db
+/** Returns its title, unless it has ended or was asked before. */
+export async function askToStop(db: Database, id: string): Promise<string | undefined> {
+  const [row] = await db
     .update(runs)
     .set({ state: sql`state || ${stateOf({ isStopping: true })}` })
-    .where(and(IS_SUBMISSION, eq(runs.id, id)));
+    .where(and(IS_SUBMISSION, eq(runs.id, id), IS_ALIVE, sql`not state ?| array['ending', 'isStopping']`))
+    .returning();
+  return row && submissionOf(row).title;
 }
 
 export async function findSubmission(

@@ -22,6 +22,10 @@ export interface Action {
   /** It cannot be undone. */
   readonly isFinal?: boolean;
   ask(context: Context, fields: Fields): Promise<Question>;
+  /** True if what was typed changes what the question showed, so that it must be asked again. */
+  needsReview?(fields: Fields): boolean;
+  /** The run whose page comes next, if that is not its own. */
+  runToShow?(fields: Fields): string;
   perform(
     context: Context,
     fields: Fields,

@@ -33,7 +33,9 @@ export const replayMissingAction: Action = {
     };
   },
   async perform(context, fields, author, watch) {
-    return done(`Replayed ${counted(await replay(context, missingOf(fields), author, watch), "event")}.`);
+    const replayed = `Replayed ${counted(await replay(context, missingOf(fields), author, watch), "event")}.`;
+    if (!watch.signal?.aborted) return done(replayed);
+    return { tone: "warn", lines: [replayed, "It was stopped. Running it again is safe."] };
   },
 };
 

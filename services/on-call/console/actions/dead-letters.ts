@@ -2,13 +2,15 @@ import { html } from "hono/html";
 import { inTransaction } from "../../../../db/connection.ts";
 import type { LetterCount } from "../../../deliveries/dead-letters.ts";
 import { counted, number } from "../../../runtime/quantities.ts";
+import { LettersClaimed } from "../../operations/claimed-letters.ts";
 import type { Author, Context } from "../../operations/context.ts";
 import { MAX_INLINE_BYTES } from "../../operations/correction.ts";
 import { pinSelection, showLetter } from "../../operations/dead-letters.ts";
-import { discard, discardWords, planDiscard } from "../../operations/discard.ts";
+import { discard, discardPlanWords, discardWords, planDiscard } from "../../operations/discard.ts";
 import { Refusal } from "../../operations/errors.ts";
 import { parseRate, parseWhole, REDRIVE_DEFAULTS } from "../../operations/input.ts";
-import { NONE_WAITS, planRedrive, type RedriveRequest, startRedrive } from "../../operations/redrive.ts";
+import { planRedrive, type RedriveRequest, startRedrive } from "../../operations/redrive.ts";
+import { NONE_WAITS } from "../../operations/redrive-report.ts";
 import { advanceRedrive } from "../../operations/redrive-steps.ts";
 import { withheldWords } from "../../operations/words.ts";
 import type { Ending } from "../../queries/submissions.ts";
@@ -24,6 +26,8 @@ import {
   table,
   thrownFromNote,
 } from "../parts.ts";
+import { findRun } from "../runs.ts";
+import { claimOn, underWay } from "../under-way.ts";
 import type { Action } from "./action.ts";
 
 const BACK = "/dead-letters";
@@ -44,6 +48,18 @@ const causes = (counts: readonly LetterCount[]): Content => [
 /** Keeps dead letters that arrive while the person reads out of what they confirm. */
 const pinned = (through?: number): Html => hidden("through", through);
 
+/** Shows the run that has the letters, in place of a form that would be refused. */
+const unlessClaimed =
+  (ask: Action["ask"]): Action["ask"] =>
+  (context, fields) =>
+    ask(context, fields).catch(async (error) => {
+      const run = error instanceof LettersClaimed && (await findRun(context, error.runId));
+      if (!run) throw error;
+      const explanation = html`<p>These include dead letters that a redrive has yet to send. Wait for it, or stop it first.</p>
+        ${underWay([run])}`;
+      return { pointless: true, explanation };
+    });
+
 /** The run's page shows the redrive from here on. Its first step is taken now, so that the page has news. */
 async function started(context: Context, request: RedriveRequest, author: Author): Promise<Ending> {
   const id = await startRedrive(context, request, author);
@@ -55,7 +71,7 @@ export const redriveAction: Action = {
   title: "Redrive dead letters",
   verb: "Redrive",
   back: BACK,
-  async ask(context, fields) {
+  ask: unlessClaimed(async (context, fields) => {
     const { filter, counts, total, version } = await planRedrive(context, { filter: letterFilterOf(fields) });
     if (total === 0)
       return { pointless: true, explanation: html`<p>No dead letter of these waits for a redrive.</p>` };
@@ -69,7 +85,7 @@ export const redriveAction: Action = {
         ${input("At most", "count", fields.text("count") ?? total, html`type="number" min="1" required`)}
         ${input("Rate, a second", "rate", rate, html`type="number" min="0.01" step="any" required`)}</div>`,
     };
-  },
+  }),
   perform(context, fields, author, { id }) {
     const limits = { count: fields.parsed("count", parseWhole), rate: fields.parsed("rate", parseRate) };
     return started(context, { id, filter: letterFilterOf(fields), ...limits }, author);
@@ -96,9 +112,9 @@ export const correctAction: Action = {
     return {
       seen: version,
       explanation: html`<p>Dead letter #${letter.id} runs with this body. It keeps its place in any group, unless the body names another.</p>
-        ${letter.reason && notice("warn", [letter.reason])}`,
+        ${await claimOn(context, id)}${letter.reason && notice("warn", [letter.reason])}`,
       inputs: html`<label>Body<textarea name="body" rows="12" spellcheck="false" required>${fields.text("body") ?? letter.body}</textarea></label>
-        <label class="choice"><input type="checkbox" name="newKey" ${fields.text("newKey") && "checked"}><span>Let it change the job's key, group or tenant.</span></label>`,
+        <label class="choice"><input type="checkbox" name="newKey" ${fields.text("newKey") && "checked"}><span>Let it change the job's key, group, tenant or singleton.</span></label>`,
     };
   },
   perform(context, fields, author, { id }) {
@@ -117,16 +133,17 @@ export const discardAction: Action = {
   verb: "Discard for good",
   back: BACK,
   isFinal: true,
-  async ask(context, fields) {
-    const { filter, counts, expected, version } = await planDiscard(context, letterFilterOf(fields));
+  ask: unlessClaimed(async (context, fields) => {
+    const plan = await planDiscard(context, letterFilterOf(fields));
+    const { filter, counts, expected, version } = plan;
     return {
       seen: version,
       pointless: expected.discarded === 0,
       explanation: html`<p>A discarded job never runs.</p>
-        ${causes(counts)}${notice("warn", discardWords(expected, { dryRun: true }))}`,
+        ${causes(counts)}${notice("warn", discardPlanWords(plan))}`,
       inputs: pinned(filter.through),
     };
-  },
+  }),
   async perform(context, fields, author, watch) {
     const report = await discard(context, letterFilterOf(fields), author, watch);
     const isComplete = !report.stopped && report.goneMeanwhile === 0 && Object.keys(report.left).length === 0;

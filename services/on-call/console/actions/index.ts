@@ -3,6 +3,7 @@ import { cancelJobsAction } from "./cancel.ts";
 import { abandonAction, replayMissingAction } from "./consumers.ts";
 import { correctAction, discardAction, redriveAction } from "./dead-letters.ts";
 import * as pauses from "./pauses.ts";
+import { stopAction } from "./stop.ts";
 import { limitTenantAction } from "./tenants.ts";
 import * as time from "./time.ts";
 import { reconcileAction, resolveAction, resumeGroupAction, skipAction } from "./waiting-work.ts";
@@ -12,6 +13,7 @@ export const ACTIONS: Record<string, Action> = {
   redrive: redriveAction,
   correct: correctAction,
   discard: discardAction,
+  stop: stopAction,
   reconcile: reconcileAction,
   resolve: resolveAction,
   "resume-group": resumeGroupAction,

@@ -5,7 +5,14 @@ import { type PauseResult, pauseWords, subjectVersion } from "../../operations/c
 import type { Author, Context } from "../../operations/context.ts";
 import { consumerSubject, setPaused } from "../../operations/pause.ts";
 import { scheduleNamed, scheduleSubject, setSchedulePaused } from "../../operations/schedules.ts";
-import { pauseTenant, resumeTenant, type TenantName, tenantSubject } from "../../operations/tenants.ts";
+import {
+  otherConsumersWords,
+  pauseTenant,
+  resumeTenant,
+  type TenantName,
+  tenantPauseWords,
+  tenantSubject,
+} from "../../operations/tenants.ts";
 import type { Fields } from "../fields.ts";
 import { foreign, type Html } from "../parts.ts";
 import type { Action } from "./action.ts";
@@ -15,24 +22,36 @@ interface Pausable {
   readonly kind: Parameters<typeof pauseWords>[0];
   readonly back: string;
   subject(context: Context, fields: Fields): AuditSubject | Promise<AuditSubject>;
-  explain(name: Html, paused: boolean): Html;
+  explain(name: Html, paused: boolean, context: Context, fields: Fields): Html;
+  /** For one that its name alone does not identify. */
+  resultWords?(context: Context, fields: Fields, paused: boolean, result: PauseResult): string;
   set(context: Context, fields: Fields, paused: boolean, author: Author): Promise<PauseResult>;
 }
 
-function pauseAndResume({ kind, back, subject, explain, set }: Pausable): [pause: Action, resume: Action] {
+function pauseAndResume({
+  kind,
+  back,
+  subject,
+  explain,
+  resultWords,
+  set,
+}: Pausable): [pause: Action, resume: Action] {
   const actionOf = (verb: string, paused: boolean): Action => ({
     title: `${verb} a ${kind}`,
     verb,
     back,
     ask: async (context, fields) => ({
       seen: await subjectVersion(context, await subject(context, fields)),
-      explanation: html`<p>${explain(html`<b>${foreign(fields.required(kind))}</b>`, paused)}</p>`,
+      explanation: html`<p>${explain(html`<b>${foreign(fields.required(kind))}</b>`, paused, context, fields)}</p>`,
     }),
     async perform(context, fields, author) {
       const result = await set(context, fields, paused, author);
       return {
         tone: result.changed ? "good" : "warn",
-        lines: [pauseWords(kind, fields.required(kind), paused, result)],
+        lines: [
+          resultWords?.(context, fields, paused, result) ??
+            pauseWords(kind, fields.required(kind), paused, result),
+        ],
       };
     },
   });
@@ -73,10 +92,15 @@ export const [pauseTenantAction, resumeTenantAction] = pauseAndResume({
   kind: "tenant",
   back: "/tenants",
   subject: (context, fields) => tenantSubject(context, tenantNameOf(fields)),
-  explain: (name, paused) =>
-    paused
-      ? html`The started jobs of ${name} finish, and the rest wait. Other tenants carry on.`
-      : html`The jobs of ${name} run again. If it is down, one is tried now.`,
+  explain(name, paused, context, fields) {
+    const whose = html`${name} in <b>${fields.required("consumer")}</b>`;
+    const others = otherConsumersWords(context, tenantNameOf(fields), paused);
+    return paused
+      ? html`The started jobs of ${whose} finish, and the rest wait. Other tenants carry on. ${others}`
+      : html`The jobs of ${whose} run again. If it is down, one is tried now. ${others}`;
+  },
+  resultWords: (context, fields, paused, result) =>
+    tenantPauseWords(context, tenantNameOf(fields), paused, result),
   set: (context, fields, paused, author) =>
     (paused ? pauseTenant : resumeTenant)(context, tenantNameOf(fields), author),
 });

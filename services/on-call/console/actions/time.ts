@@ -2,11 +2,20 @@ import { html } from "hono/html";
 import { counted, number } from "../../../runtime/quantities.ts";
 import { batchStatus, endBatchNow } from "../../operations/batches.ts";
 import { subjectVersion } from "../../operations/changes.ts";
+import type { Context } from "../../operations/context.ts";
+import { Refusal } from "../../operations/errors.ts";
 import { parseTime } from "../../operations/input.ts";
-import { runScheduleNow, scheduleNamed, scheduleSubject } from "../../operations/schedules.ts";
+import {
+  futureWords,
+  planScheduleRun,
+  runScheduleNow,
+  scheduleNamed,
+  scheduleSubject,
+} from "../../operations/schedules.ts";
 import { cancelPendingTimer, readTimer, runTimerNow } from "../../operations/timers.ts";
-import { timestamp } from "../../operations/words.ts";
-import { facts, foreign, input, time } from "../parts.ts";
+import { timestamp, visible } from "../../operations/words.ts";
+import { type Fields, href } from "../fields.ts";
+import { type Content, facts, foreign, hidden, input, notice, time } from "../parts.ts";
 import { type Action, done } from "./action.ts";
 
 /** A timer is named by its event's ID, which changes whenever it is moved. */
@@ -38,22 +47,67 @@ export const runTimerAction = timerAction(
   "is being sent.",
 );
 
+const DATA_SHOWN = 4000;
+
+const isTimeUnseen = (fields: Fields): boolean =>
+  fields.has("shownFor") && fields.text("time") !== fields.text("shownFor");
+
+/** The event for the time that was typed. A time or a `data` that fails leaves the form there to be changed. */
+async function previewOf(
+  context: Context,
+  name: string,
+  fields: Fields,
+): Promise<{ event: Content; question?: Content }> {
+  try {
+    const plan = await planScheduleRun(context, { name, time: fields.parsed("time", parseTime) });
+    const json = JSON.stringify(plan.data, null, 2);
+    const data =
+      json.length > DATA_SHOWN
+        ? `${json.slice(0, DATA_SHOWN)}\n… and ${number(json.length - DATA_SHOWN)} more characters`
+        : json;
+    return {
+      event: [
+        isTimeUnseen(fields) &&
+          notice("info", ["Nothing is published yet. This is the event for that time."]),
+        facts({ "As if at": time(plan.time), Type: plan.type, Data: html`<pre>${visible(data)}</pre>` }),
+      ],
+      question:
+        plan.secondsAhead > 0 &&
+        html`${notice("warn", [futureWords(plan)])}
+          <label class="choice"><input type="checkbox" name="future"><span>I mean a time that has yet to come.</span></label>`,
+    };
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    return { event: notice("bad", [error.message]) };
+  }
+}
+
 export const runScheduleAction: Action = {
   title: "Run a schedule now",
   verb: "Run now",
   back: "/schedules",
   async ask(context, fields) {
-    const { name, type } = await scheduleNamed(context, fields.required("schedule"));
+    const { name } = await scheduleNamed(context, fields.required("schedule"));
+    const seen = await subjectVersion(context, scheduleSubject(name));
+    const { event, question } = await previewOf(context, name, fields);
+    const typed = fields.text("time");
     return {
-      seen: await subjectVersion(context, scheduleSubject(name)),
-      explanation: html`<p>This publishes one extra ${type} for <b>${foreign(name)}</b>. Its usual ticks go on.</p>`,
-      inputs: input("As if at", "time", fields.text("time"), html`placeholder="Now, or 2026-03-01T02:00Z"`),
+      seen,
+      explanation: html`<p>This publishes one extra event for <b>${foreign(name)}</b>. Its usual ticks go on.</p>${event}`,
+      inputs: html`${hidden("shownFor", typed)}${input("As if at", "time", typed, html`placeholder="Now, or 2026-03-01T02:00Z"`)}${question}`,
     };
   },
+  needsReview: isTimeUnseen,
   async perform(context, fields, author) {
     const name = fields.required("schedule");
-    const ran = await runScheduleNow(context, { name, time: fields.parsed("time", parseTime) }, author);
-    return done(`Published a tick of ${name} for ${timestamp(ran.time)}.`);
+    const tick = {
+      name,
+      time: fields.parsed("time", parseTime),
+      allowFuture: fields.text("future") === "on",
+    };
+    const ran = await runScheduleNow(context, tick, author);
+    const link = { to: href("/job", { key: ran.eventId }), label: "See its jobs" };
+    return { ...done(`Published a tick of ${name} for ${timestamp(ran.time)}.`), link };
   },
 };
 

@@ -37,6 +37,8 @@ import {
   thrownFromNote,
   time,
 } from "../parts.ts";
+import { runsUnderWay } from "../runs.ts";
+import { claimOn, underWay } from "../under-way.ts";
 import { consumerSelect, filteredPage, tenantInput, timeInputs } from "./filtered.ts";
 import { timeline } from "./job.ts";
 
@@ -139,7 +141,10 @@ export function deadLettersPage(context: Context, fields: Fields): Promise<Page>
   const lead =
     "Messages whose job gave up. They do not expire, and the alarm stays on until each is resolved.";
   const page = { title: "Dead letters", section: SECTION, lead, form: filterForm(context, fields) };
-  return filteredPage(page, () => matches(context, fields));
+  return filteredPage(page, async () => [
+    underWay((await runsUnderWay(context)).filter(({ back }) => back === SECTION)),
+    await matches(context, fields),
+  ]);
 }
 
 const bodyCard = (title: string, body: string, note?: Content): Html =>
@@ -188,6 +193,7 @@ export async function deadLetterPage(context: Context, fields: Fields): Promise<
   });
   const body = live([
     heading(title, html`${badgesOf(letter)} ${MEANING_WORDS[meaning].advice}`, buttons),
+    await claimOn(context, id),
     html`<div class="pair"><section class="card"><h2>Message</h2>${summary}</section>
       <section class="card"><h2>History</h2>${timeline(letter.history)}</section></div>`,
     bodiesOf(letter),

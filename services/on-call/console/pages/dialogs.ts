@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { html } from "hono/html";
+import type { RedriveHold } from "../../queries/redrives.ts";
 import type { Action, Question } from "../actions/action.ts";
-import type { Fields } from "../fields.ts";
+import { type Fields, href } from "../fields.ts";
 import {
   actions,
   button,
@@ -15,6 +16,7 @@ import {
   type Page,
 } from "../parts.ts";
 import type { Run } from "../runs.ts";
+import { startedBy } from "../under-way.ts";
 
 const dialog = (title: string, content: Content): Html =>
   html`<section class="card dialog stack"><h1>${title}</h1>${content}</section>`;
@@ -56,21 +58,36 @@ export function confirmPage(
   return { title: action.title, section: action.back, body: dialog(action.title, content) };
 }
 
-export function runPage({ id, title, back, progress, ending, isFollowing }: Run): Page {
+function holdButton({ kind, consumer, tenant }: RedriveHold): Html {
+  if (kind === "consumer_paused") return button(href("/confirm/resume", { consumer }), `Resume ${consumer}`);
+  if (kind === "group") return button(href("/groups", { consumer }), "See groups");
+  if (kind === "breaker_open") return button("/", "See the overview");
+  return html`<a class="button words" href="${href("/tenants", { consumer, tenant })}"><span>See ${foreign(tenant)}</span></a>`;
+}
+
+export function runPage(run: Run): Page {
+  const { id, title, back, progress, ending, isFollowing, holds = [] } = run;
   const note = isFollowing
     ? "It sends no more, and waits for the results of what it has sent."
     : "It goes on if you leave this page.";
   const underWay = html`<progress aria-label="Under way"></progress><p class="muted">${note}</p>`;
+  const author = run.actor && html`<p class="muted">${startedBy(run)}</p>`;
   const content = ending
     ? [
+        author,
         notice(isFollowing && ending.tone === "good" ? "info" : ending.tone, ending.lines),
         isFollowing && underWay,
-        actions(button(back, "Continue", "primary")),
+        actions(
+          button(back, "Continue", "primary"),
+          ending.link && button(ending.link.to, ending.link.label),
+          holds.map(holdButton),
+        ),
       ]
     : [
-        notice("info", progress),
+        author,
+        notice(holds.length > 0 ? "warn" : "info", progress),
         underWay,
-        html`<form method="post" action="/runs/${id}/stop"><button class="button" id="stop">Stop</button></form>`,
+        actions(button(href("/confirm/stop", { run: id }), "Stop"), holds.map(holdButton)),
       ];
   return { title, section: back, body: dialog(title, ending && !isFollowing ? content : live(content)) };
 }

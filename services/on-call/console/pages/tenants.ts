@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { number } from "../../../runtime/quantities.ts";
+import { counted, number } from "../../../runtime/quantities.ts";
 import type { Context } from "../../operations/context.ts";
 import { limitWords } from "../../operations/result-words.ts";
 import { listTenants, type TenantStatus } from "../../operations/tenants.ts";
@@ -32,10 +32,20 @@ const TONES: Record<TenantStatus["state"], Tone> = {
   down: "bad",
 };
 
-const stateOf = ({ state, downSince, probeAt, pausedReason, lastError }: TenantStatus): Html =>
+const stateOf = ({
+  state,
+  downSince,
+  probeAt,
+  pausedAt,
+  pausedReason,
+  lastError,
+  givenUp,
+}: TenantStatus): Html =>
   html`${badge(TONES[state], state)}
     ${state === "down" && downSince && probeAt && html`<small>since ${time(downSince)}, next tried ${time(probeAt)}</small>`}
-    <small>${foreign(pausedReason ?? lastError)}</small>`;
+    ${pausedAt && html`<small>since ${time(pausedAt)}</small>`}
+    <small>${foreign(pausedReason ?? lastError)}</small>
+    ${givenUp > 0 && html`<small>${counted(givenUp, "job")} given up in the last hour</small>`}`;
 
 function actionsOf({ consumer, tenant, state }: TenantStatus): Html {
   const to = (action: string, label: string): Html =>
@@ -76,9 +86,9 @@ export function tenantsPage(context: Context, fields: Fields): Promise<Page> {
         : empty("No tenants yet", "A tenant appears with its first job.");
     return [
       table(tenants.slice(0, ROWS_A_PAGE), {
-        Tenant: ({ consumer, tenant }) =>
+        Tenant: ({ consumer, tenant, deadLetters }) =>
           html`<a class="key" href="${href("/jobs", { consumer, tenant })}">${foreign(tenant)}</a>
-            <small>${consumer}, <a href="${href("/dead-letters", { consumer, tenant })}">dead letters</a></small>`,
+            <small>${consumer}, <a href="${href("/dead-letters", { consumer, tenant })}">${counted(deadLetters, "dead letter")}</a></small>`,
         State: stateOf,
         Waiting: ({ waiting, waitingSince }) =>
           html`${number(waiting)}${waitingSince && html`<small>since ${time(waitingSince)}</small>`}`,

@@ -74,10 +74,15 @@ export async function schedulesPage(context: Context, fields: Fields): Promise<P
   const list = table(hasMore ? schedules.slice(0, -1) : schedules, {
     Name: ({ name, type }) => html`<b>${foreign(name)}</b><small>${type}</small>`,
     When: ({ cron, timeZone }) => html`<code>${cron}</code><small>${timeZone}</small>`,
-    "Last run": ({ lastTickAt }) => (lastTickAt ? time(lastTickAt) : "never"),
+    "Last run": ({ lastTickAt, lastManualRun: run }) =>
+      run && (!lastTickAt || run.at > lastTickAt)
+        ? html`${time(run.at)}<small>by ${foreign(run.actor)}, <a href="${href("/job", { key: run.eventId })}">see its jobs</a></small>`
+        : lastTickAt
+          ? time(lastTickAt)
+          : "never",
     "Next run": ({ nextTickAt }) => (nextTickAt ? time(nextTickAt) : "–"),
-    State: ({ state, pausedReason, failure }) =>
-      html`${badge(tones[state], state)}<small>${foreign(pausedReason ?? failure)}</small>`,
+    State: ({ state, pausedAt, pausedReason, failure }) =>
+      html`${badge(tones[state], state)}${pausedAt && html`<small>since ${time(pausedAt)}</small>`}<small>${foreign(pausedReason ?? failure)}</small>`,
     Actions: ({ name: schedule, state }) =>
       actions(
         button(href("/confirm/run-schedule", { schedule }), "Run now", "small"),
