@@ -4,7 +4,9 @@ import type { AppPublisher, Publisher } from "./app/publisher.ts";
 import { appProblems } from "./app/validate.ts";
 import { erase } from "./erasure/erase.ts";
 import { queryableOf } from "./events/caller-transaction.ts";
+import { checkedName } from "./events/options.ts";
 import { publisherFor } from "./events/publisher.ts";
+import { pendingTimer } from "./events/timers.ts";
 import { readJobStatus, waitForJob } from "./jobs/status.ts";
 import { targetOf } from "./jobs/target.ts";
 
@@ -23,6 +25,8 @@ function appPublisher(app: AppDefinition): AppPublisher {
     publishAll: async (tx, event, list, options) => on(tx, "publishAll").publishAll(event, list, options),
     batchCounts: async (tx, batchId) =>
       publisherFor(app, queryableOf(tx, "batchCounts", { onlyReads: true })).batchCounts(batchId),
+    timer: async (db, name) =>
+      pendingTimer(queryableOf(db, "timer", { onlyReads: true }), app.name, checkedName("timer", name)),
     job: async (db, consumer, key) =>
       readJobStatus(queryableOf(db, "job", { onlyReads: true }), targetOf(app, consumer, key).jobId),
     waitForJob: async (db, consumer, key, options) =>

@@ -150,6 +150,8 @@ export interface AppPublisher {
     options?: PublishAllOptions<Finished>,
   ): Promise<Published>;
   batchCounts(tx: CallerTransaction, batchId: string): Promise<BatchCounts>;
+  /** The pending event of this name, or undefined if there is none: it was never set, or is sent or cancelled. */
+  timer(db: CallerDatabase, name: string): Promise<{ readonly dueAt: Date } | undefined>;
   /** How the job is doing, or undefined if there is none. */
   job(db: CallerDatabase, consumer: ConsumerName, key: string): Promise<JobStatus | undefined>;
   /** Resolves when the job has ended or needs a person. It also waits for a job that does not exist yet. */

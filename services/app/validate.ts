@@ -59,7 +59,7 @@ const APP_OPTIONS = [
   ...["migrateWith", "historyRetentionDays", "supervisor", "schedules", "quotas", "onError", "around"],
   // An app's own methods come along when a new one is made from it by spreading.
   ...["publish", "cancel", "publishAll", "batchCounts", "erase"],
-  ...["job", "waitForJob", "cancelJob", "setSchedule", "removeSchedule"],
+  ...["timer", "job", "waitForJob", "cancelJob", "setSchedule", "removeSchedule"],
 ];
 const EVENT_OPTIONS = [
   "type",

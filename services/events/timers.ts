@@ -66,6 +66,17 @@ export async function cancelTimer(client: Queryable, app: string, name: string):
   );
 }
 
+export async function pendingTimer(
+  client: Queryable,
+  app: string,
+  name: string,
+): Promise<{ dueAt: Date } | undefined> {
+  const statement = sql`
+    select floor(extract(epoch from due_at) * 1000)::text as ms from ${timers} where name = ${name} and ${isOfApp(app)}`;
+  const [found] = await queryRows(client, statement, { ms: column.number });
+  return found && { dueAt: new Date(found.ms) };
+}
+
 /** The database's time, and when the earliest timer is due. */
 export async function nextTimer(db: Database): Promise<{ now: Date; dueAt: Date | null }> {
   const [row] = await selectRows(

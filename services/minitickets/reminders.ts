@@ -23,6 +23,22 @@ export async function setReminder(
   await tx.update(bookings).set({ reminderState: "pending" }).where(eq(bookings.id, booking.bookingId));
 }
 
+const GIVEN_UP = ["cancelled", "discarded", "skipped", "expired"];
+
+/**
+ * On-call can cancel the timer or its job, and neither runs any of our code. A timer becomes a job in one
+ * transaction, so `tx` must be at REPEATABLE READ to see one or the other.
+ */
+export async function isReminderCalledOff(
+  publisher: AppPublisher,
+  tx: Transaction,
+  bookingId: string,
+): Promise<boolean> {
+  if (await publisher.timer(tx, timerName(bookingId))) return false;
+  const job = await publisher.job(tx, "email", reminderKey(bookingId));
+  return job === undefined || GIVEN_UP.includes(job.state);
+}
+
 export async function cancelReminder(
   bookingId: string,
   { tx, cancel, cancelJob }: Pick<Publisher, "cancel" | "cancelJob"> & { tx: Transaction },

@@ -17,7 +17,7 @@ export const bookings = pgTable(
     paymentIntentId: text("payment_intent_id"),
     createdAt: timestamp("created_at", { withTimezone: true }).notNull().defaultNow(),
     startsAt: timestamp("starts_at", { withTimezone: true }),
-    /** Null if the booking gets no reminder. */
+    /** Null if the booking gets no reminder. It stays "pending" if on-call cancels one: see `isReminderCalledOff`. */
     reminderState: text("reminder_state").$type<"pending" | "canceled" | EmailResult["state"]>(),
   },
   (booking) => [index("bookings_created").on(booking.createdAt).concurrently()],

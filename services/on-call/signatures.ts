@@ -77,7 +77,8 @@ export interface Operations {
   setSchedulePaused(schedule: string, paused: boolean, author: Author): Promise<PauseResult>;
   runSchedule(tick: ExtraTick, author: Author): Promise<{ eventId: string; time: Date }>;
   listBatches(includeEnded: boolean, limit: number): Promise<Batch[]>;
-  showBatch(id: string, mostLetters: number): Promise<BatchStatus>;
+  /** `after` is the ID of the last dead letter of the page before. */
+  showBatch(id: string, mostLetters: number, after?: number): Promise<BatchStatus>;
   endBatch(id: string, how: "publish" | "cancel", author: Author): Promise<Batch>;
 
   /** The console, for your own server to serve under `basePath`. */

@@ -28,7 +28,8 @@ const ALLOWED = {
   erasure: RECORDS,
   "define-app": RECORDS,
   worker: RECORDS,
-  "on-call": RECORDS,
+  // Search reads an address as the email consumer does.
+  "on-call": [...RECORDS, "email"],
   supervisor: [...RECORDS, "on-call"],
   "start-app": SERVICES,
   index: [...SERVICES, "sqs", "define-app", "start-app"],

@@ -3,7 +3,7 @@ import { and, desc, eq } from "drizzle-orm";
 import type { z } from "zod";
 import type { AppPublisher, Transaction } from "../../index.ts";
 import { bookingConfirmed, paymentRequested, SEAT_PRICE_CENTS } from "../events.ts";
-import { setReminder } from "../reminders.ts";
+import { isReminderCalledOff, setReminder } from "../reminders.ts";
 import { bookings, payments, salesSummaries, tickets } from "../schema.ts";
 import { type bookingRequest, IDEMPOTENCY_KEY, type paymentRequest, RequestError } from "./requests.ts";
 
@@ -83,12 +83,14 @@ export async function requestPayment(
   return created.id;
 }
 
-export async function showBooking(tx: Transaction, id: string): Promise<object> {
+export async function showBooking(publisher: AppPublisher, tx: Transaction, id: string): Promise<object> {
   const [booking] = await tx.select().from(bookings).where(eq(bookings.id, id));
   if (!booking) throw noSuchBooking();
   const { idempotencyKey: _key, paymentIntentId: _intent, ...shown } = booking;
+  const isCalledOff = booking.reminderState === "pending" && (await isReminderCalledOff(publisher, tx, id));
   return {
     ...shown,
+    reminderState: isCalledOff ? "canceled" : booking.reminderState,
     tickets: await tx
       .select({ seat: tickets.seat, code: tickets.code })
       .from(tickets)

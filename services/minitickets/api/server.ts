@@ -66,7 +66,7 @@ function addRoutes(server: FastifyInstance, publisher: AppPublisher, pool: Pool)
 
   server.get("/bookings/:id", (request) => {
     const id = bookingIdOf(request);
-    return inTransaction(pool, (tx) => showBooking(tx, id), { isolationLevel: "repeatable read" });
+    return inTransaction(pool, (tx) => showBooking(publisher, tx, id), { isolationLevel: "repeatable read" });
   });
 
   server.post("/bookings/:id/payments", async (request, reply) => {

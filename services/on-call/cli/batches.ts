@@ -1,6 +1,14 @@
 import { counted, number } from "../../runtime/quantities.ts";
-import { type BatchStatus, batchStatus, endBatchNow, listBatches } from "../operations/batches.ts";
+import {
+  type BatchStatus,
+  type BatchWait,
+  batchStatus,
+  endBatchNow,
+  listBatches,
+  MORE_WAITS_WORDS,
+} from "../operations/batches.ts";
 import type { Context } from "../operations/context.ts";
+import { waitWords } from "../operations/result-words.ts";
 import { timestamp } from "../operations/words.ts";
 import type { Batch } from "../queries/batches.ts";
 import { ROWS_SHOWN } from "./options.ts";
@@ -9,6 +17,7 @@ import {
   type ChangeOptions,
   columns,
   NEEDS_A_PERSON,
+  oneLine,
   printList,
   type ReadOptions,
   report,
@@ -48,10 +57,18 @@ const summary = (batch: Batch): string[] => [
   stateWords(batch),
 ];
 
-function waitWords({ owed, deadLetters }: BatchStatus): string[] {
-  const lines = owed.map(
-    ({ consumer, events }) => `${consumer} has no result for ${counted(events, "event")}.`,
-  );
+function waitLine(wait: BatchWait): string {
+  const tenant = wait.on?.kind === "tenant" ? ` of tenant ${wait.on.tenant}` : "";
+  const longest = `${wait.events > 1 ? "Longest" : "See"}: search ${wait.longestEventId}`;
+  return oneLine(`  ${counted(wait.events, "event")}${tenant}: ${waitWords(wait)}. ${longest}`);
+}
+
+function owedWords({ owed, waits, hasMoreWaits, deadLetters }: BatchStatus): string[] {
+  const lines = owed.flatMap(({ consumer, events }) => [
+    `${consumer} has no result for ${counted(events, "event")}.`,
+    ...waits.filter((wait) => wait.consumer === consumer).map(waitLine),
+  ]);
+  if (hasMoreWaits) lines.push(MORE_WAITS_WORDS);
   if (deadLetters.length === 0) return lines;
   const rows = deadLetters.map(({ id, consumer, key, cause }) => [
     String(id),
@@ -69,11 +86,10 @@ function waitWords({ owed, deadLetters }: BatchStatus): string[] {
 
 export async function status(context: Context, options: ReadOptions, id: string): Promise<void> {
   const limit = options.limit ?? (options.json ? Number.MAX_SAFE_INTEGER - 1 : ROWS_SHOWN);
-  const found = await batchStatus(context, id, limit + 1);
-  const batch = { ...found, deadLetters: found.deadLetters.slice(0, limit) };
+  const batch = await batchStatus(context, id, limit);
   const isOpen = batch.state === "open";
-  report(options, batch, () => [...summary(batch), ...(isOpen ? waitWords(batch) : [])]);
-  if (isOpen && found.deadLetters.length > limit)
+  report(options, batch, () => [...summary(batch), ...(isOpen ? owedWords(batch) : [])]);
+  if (isOpen && batch.deadLetterCount > limit)
     console.error(`There are more than these ${number(limit)}. Raise --limit to see them.`);
   if (isOpen && batch.deadLetters.length > 0) process.exitCode = NEEDS_A_PERSON;
 }

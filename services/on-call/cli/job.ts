@@ -1,7 +1,7 @@
 import type { JobState } from "../../../db/schema.ts";
 import type { Context } from "../operations/context.ts";
 import { type JobStory, listJobs } from "../operations/job.ts";
-import { standingWords } from "../operations/result-words.ts";
+import { historyCutWords, standingWords, waitWords } from "../operations/result-words.ts";
 import { CUT_WORDS, chaptersOf, eventWords, readStory, type Story } from "../operations/story.ts";
 import { historyWords, meaningWords, noJobWords, timestamp, WAIT_WORDS } from "../operations/words.ts";
 import { columns, indented, oneLine, printList, type ReadOptions, report, shortened } from "./terminal.ts";
@@ -9,8 +9,11 @@ import { columns, indented, oneLine, printList, type ReadOptions, report, shorte
 /** A list with no limit would read every job there is. */
 const JOBS_AS_JSON = 1000;
 
-export const historyRows = (history: JobStory["history"]): string[][] =>
-  history.map((entry) => [timestamp(entry.at), historyWords(entry), entry.reason ?? ""]);
+export const historyRows = (history: JobStory["history"]): string[][] => {
+  const rows = history.map((entry) => [timestamp(entry.at), historyWords(entry), entry.reason ?? ""]);
+  const cut = historyCutWords(history);
+  return cut ? [["…", cut, ""], ...rows] : rows;
+};
 
 export function stackLines(history: JobStory["history"]): string[] {
   const stack = history.findLast((entry) => entry.stack)?.stack;
@@ -24,6 +27,7 @@ function jobLines(job: JobStory): string[] {
     oneLine(
       `job ${job.id}${groupId === null ? "" : `, group ${groupId}`}${tenant === null ? "" : `, tenant ${tenant}`}`,
     ),
+    ...(job.waiting?.on?.kind === "job" ? [`That is the job ${job.waiting.on.id}.`] : []),
     ...(job.outcomeUnknown ? ["Its outside call may or may not have happened."] : []),
     ...(job.resultKept ? ["Its outside call happened, and the result is not yet recorded."] : []),
     ...(job.supersededBy ? [`The job ${job.supersededBy} runs in its place.`] : []),
@@ -47,7 +51,8 @@ function storyWords(story: Story, asked: string): string[] {
     const lines = jobs.flatMap(jobLines);
     if (!event) return lines.join("\n");
     const title = oneLine(`${timestamp(event.at)} ${event.type} ${event.id}: ${eventWords(event, story)}`);
-    return [title, ...lines.map(indented)].join("\n");
+    const waits = event.waits.map((wait) => oneLine(`${wait.consumer}: ${waitWords(wait)}`));
+    return [title, ...[...lines, ...waits].map(indented)].join("\n");
   });
   return [[...chapters, ...(story.isCut ? [CUT_WORDS] : [])].join("\n\n") || noJobWords(asked)];
 }

@@ -1,6 +1,6 @@
 import type { TimerFilter } from "../../events/timers.ts";
 import type { Context } from "../operations/context.ts";
-import { cancelPendingTimer, listTimers, runTimerNow } from "../operations/timers.ts";
+import { cancelPendingTimer, isOverdue, listTimers, runTimerNow } from "../operations/timers.ts";
 import { timestamp } from "../operations/words.ts";
 import { authorOf, type ChangeOptions, oneLine, printList, type ReadOptions, report } from "./terminal.ts";
 
@@ -9,7 +9,12 @@ export function list(context: Context, options: ReadOptions & TimerFilter): Prom
   return printList(options, (limit) => listTimers(context, options, limit), {
     none: isFiltered ? "No pending timer matches." : "No pending timers.",
     head: ["DUE", "TYPE", "NAME", "EVENT"],
-    cells: ({ dueAt, type, name, eventId }) => [timestamp(dueAt), type, name, eventId],
+    cells: ({ dueAt, type, name, eventId }) => [
+      `${timestamp(dueAt)}${isOverdue(dueAt) ? " (overdue)" : ""}`,
+      type,
+      name,
+      eventId,
+    ],
   });
 }
 

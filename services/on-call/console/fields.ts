@@ -41,6 +41,11 @@ export class Fields {
     return [...this.#values].filter(([name]) => !names.includes(name));
   }
 
+  /** The same fields, with these values in place of theirs. */
+  with(values: Values): Fields {
+    return new Fields(this.#values.toString(), href("", values).slice(1));
+  }
+
   /** These fields as they were typed, to carry them to another page. */
   pick(...names: string[]): Values {
     return Object.fromEntries(names.map((name) => [name, this.text(name)]));

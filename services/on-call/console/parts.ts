@@ -2,6 +2,7 @@ import { html } from "hono/html";
 import type { JobRow, JobState } from "../../../db/schema.ts";
 import { type LetterCount, type Meaning, THROWN_FROM_NOWHERE } from "../../deliveries/dead-letters.ts";
 import type { JobStory } from "../operations/job.ts";
+import type { Obstacle, Wait } from "../operations/waits.ts";
 import { MEANING_WORDS, stateWords, timestamp, visible } from "../operations/words.ts";
 import { href } from "./fields.ts";
 
@@ -69,6 +70,10 @@ export function table<Row>(rows: readonly Row[], columns: Record<string, (row: R
 export const jobLink = (id: string, key: string | null): Html =>
   html`<a class="key" href="${href("/job", { key: id })}">${key === null ? "no readable key" : foreign(key)}</a>`;
 
+/** To the story of a group or a key. */
+export const storyLink = (text: string): Html =>
+  html`<a class="key" href="${href("/job", { key: text })}">${foreign(text)}</a>`;
+
 export const thrownFromNote = ({ thrownFrom }: LetterCount): Content =>
   thrownFrom !== THROWN_FROM_NOWHERE && html`<small><code>${foreign(thrownFrom)}</code></small>`;
 
@@ -104,14 +109,38 @@ const STATE_TONES: Record<JobState, Tone> = {
 export const stateBadge = (job: Pick<JobRow, "state" | "neverRetry">): Html =>
   badge(STATE_TONES[job.state], stateWords(job));
 
+function obstacleLink(on: Obstacle): Html {
+  const link = (to: string, text: Content): Html => html`<a href="${to}">See ${text}</a>`;
+  switch (on.kind) {
+    case "job":
+      return link(href("/job", { key: on.id }), "that job");
+    case "group":
+      return link(href("/job", { key: on.group }), "its group");
+    case "tenant":
+      return link(href("/tenants", { consumer: on.consumer, tenant: on.tenant }), foreign(on.tenant));
+    case "consumer":
+      return link("/", "the overview");
+    case "unknown_outcomes":
+      return link(href("/unknown", { consumer: on.consumer }), "unknown outcomes");
+    case "dead_letters":
+      return link(href("/dead-letters", { consumer: on.consumer }), "dead letters");
+  }
+}
+
+export const waitReason = ({ because, until }: Wait): Html =>
+  html`${because}${until && html`, at ${time(until)}`}`;
+
+export const waitSince = ({ since, on }: Wait): Html =>
+  html`<small>since ${time(since)}${on && html` · ${obstacleLink(on)}`}</small>`;
+
+export const waitNote = (wait: Wait): Html => html`<small>${waitReason(wait)}</small>${waitSince(wait)}`;
+
 /** A job that is done is green only if its outcome is good. */
 export function standing(job: JobStory): Html {
   const { outcome, waiting } = job;
   if (outcome)
     return html`<span class="badge words ${outcome.good ? "good" : "bad"}">${foreign(outcome.text)}</span>`;
-  const why =
-    waiting && html`<small>${waiting.because}${waiting.until && html`, at ${time(waiting.until)}`}</small>`;
-  return html`${job.isCancelling && [badge("quiet", "cancelled"), " "]}${stateBadge(job)}${why}`;
+  return html`${job.isCancelling && [badge("quiet", "cancelled"), " "]}${stateBadge(job)}${waiting && waitNote(waiting)}`;
 }
 
 export const hidden = (name: string, value: Content): Html =>

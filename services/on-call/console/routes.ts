@@ -20,6 +20,7 @@ import { layout } from "./layout.ts";
 import { deadLetterPage, deadLettersPage } from "./pages/dead-letters.ts";
 import { confirmPage, problemPage, runPage } from "./pages/dialogs.ts";
 import { failurePage } from "./pages/failure.ts";
+import { tidyFilters } from "./pages/filtered.ts";
 import { jobPage } from "./pages/job.ts";
 import { jobsPage, longJobsPage } from "./pages/jobs.ts";
 import { auditPage, groupsPage, unknownPage } from "./pages/lists.ts";
@@ -148,7 +149,9 @@ export function consoleApp(parts: ConsoleParts): Hono<ConsoleEnvironment> {
   });
 
   for (const [path, page] of Object.entries(PAGES))
-    app.get(path, async (c) => show(c, await page(context, new Fields(queryOf(c)))));
+    app.get(path, async (c) =>
+      show(c, await page(context, await tidyFilters(context, new Fields(queryOf(c))))),
+    );
   for (const [name, action] of Object.entries(ACTIONS))
     addAction(app, parts, show, `/confirm/${name}`, action);
 

@@ -3,19 +3,37 @@ import { isUuid } from "../../app/identity.ts";
 import { endBatches } from "../../events/batches.ts";
 import {
   type Batch,
+  countHoldingLetters,
   findBatches,
   type HoldingLetter,
   holdingLetters,
   owedByConsumer,
 } from "../queries/batches.ts";
+import { kindsOwedTo } from "../queries/waits.ts";
 import { type Author, type Context, recordChange, requireSupervisor } from "./context.ts";
 import { Refusal } from "./errors.ts";
+import { type Wait, withWaits } from "./waits.ts";
+
+const MOST_WAITS = 50;
+
+/** Some of a batch's events, which wait for the same thing. The wait is that of the one that has waited longest. */
+export interface BatchWait extends Wait {
+  readonly consumer: string;
+  readonly events: number;
+  readonly longestEventId: string;
+}
 
 export interface BatchStatus extends Batch {
   /** How many of its events each consumer has no result for. */
   readonly owed: { consumer: string; events: number }[];
+  /** What those wait for, longest first. */
+  readonly waits: BatchWait[];
+  /** There are more kinds of wait than these. */
+  readonly hasMoreWaits: boolean;
   /** The batch cannot finish until each of these is redriven to a result, or discarded. */
   readonly deadLetters: HoldingLetter[];
+  /** Also those that are not listed. */
+  readonly deadLetterCount: number;
 }
 
 /** Newest first. */
@@ -29,13 +47,37 @@ async function batchWithId(db: Database, text: string): Promise<Batch> {
   throw new Refusal(`There is no batch "${text}". Give an ID from the list of batches.`);
 }
 
-export function batchStatus({ pool }: Context, id: string, mostLetters: number): Promise<BatchStatus> {
-  return inTransaction(pool, async (db) => {
+export const readBatch = ({ pool }: Context, id: string): Promise<Batch> =>
+  inTransaction(pool, (db) => batchWithId(db, id));
+
+/** `after` is the ID of the last dead letter of the page before. */
+export function batchStatus(
+  context: Context,
+  id: string,
+  mostLetters: number,
+  after?: number,
+): Promise<BatchStatus> {
+  return inTransaction(context.pool, async (db) => {
     const batch = await batchWithId(db, id);
-    const owed = await owedByConsumer(db, batch.id);
-    return { ...batch, owed, deadLetters: await holdingLetters(db, batch.id, mostLetters) };
+    const kinds = await kindsOwedTo(db, batch.id, MOST_WAITS + 1);
+    const waits = await withWaits(db, context, kinds.slice(0, MOST_WAITS));
+    return {
+      ...batch,
+      owed: await owedByConsumer(db, batch.id),
+      waits: waits.map(({ consumer, events, eventId, wait }) => ({
+        consumer,
+        events,
+        longestEventId: eventId,
+        ...wait,
+      })),
+      hasMoreWaits: kinds.length > MOST_WAITS,
+      deadLetters: await holdingLetters(db, batch.id, mostLetters, after),
+      deadLetterCount: await countHoldingLetters(db, batch.id),
+    };
   });
 }
+
+export const MORE_WAITS_WORDS = `These are the ${MOST_WAITS} longest waits, and there are more.`;
 
 /** Stops waiting, and publishes the `whenFinished` event now or never. The batch's own events still run. */
 export function endBatchNow(

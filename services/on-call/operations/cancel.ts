@@ -17,7 +17,7 @@ import {
   type StartedJob,
   startedJobs,
 } from "../queries/cancellable.ts";
-import { batchStatus } from "./batches.ts";
+import { readBatch } from "./batches.ts";
 import { type Author, type Context, consumerNames, countingChange, rulesFor } from "./context.ts";
 import { Refusal } from "./errors.ts";
 import { jobIdsOf } from "./job.ts";
@@ -69,7 +69,7 @@ async function queryOf(context: Context, filter: CancelFilter): Promise<OpenWork
   return {
     consumers,
     jobIds: key === undefined ? undefined : jobIdsOf(consumers, key),
-    batch: batch === undefined ? undefined : (await batchStatus(context, batch, 0)).id,
+    batch: batch === undefined ? undefined : (await readBatch(context, batch)).id,
     since,
     until: new Date(Math.min(now, until?.getTime() ?? now)),
   };

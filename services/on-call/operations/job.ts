@@ -16,11 +16,12 @@ import {
 } from "../../jobs/store/queries.ts";
 import { lockJob } from "../../jobs/store/store.ts";
 import { type JobQuery, recentJobs } from "../queries/recent-jobs.ts";
-import { stoppedTenants } from "../queries/tenants.ts";
+import type { OwedDelivery } from "../queries/waits.ts";
 import { jobVersion } from "./changes.ts";
 import { type Context, consumerNames } from "./context.ts";
 import { Refusal } from "./errors.ts";
-import { WAIT_WORDS } from "./words.ts";
+import { spellingsOf, tenantMeantBy } from "./spellings.ts";
+import { type Wait, type Waiter, waitsOf } from "./waits.ts";
 
 export const HISTORY_SHOWN = 200;
 
@@ -54,8 +55,8 @@ export interface JobView {
 export interface JobStory extends JobView {
   /** In its consumer's words, once it is done. */
   readonly outcome: Outcome | null;
-  /** Why it does not run now, and when it next will if that is known. */
-  readonly waiting: { readonly because: string; readonly until: Date | null } | null;
+  /** What it waits for. Null once it has ended, and while it runs with nothing to remark. */
+  readonly waiting: Wait | null;
   /** False while no worker has taken its message. */
   readonly isTaken: boolean;
   readonly parked: Pick<Parking, "waitsFor" | "dueAt" | "parkedAt"> | null;
@@ -90,15 +91,6 @@ export function viewOf(job: JobRow): JobView {
   };
 }
 
-/** A text as it was typed, without the blanks that pasting brings, and a UUID in lower case too. */
-export function spellingsOf(text: string): string[] {
-  const trimmed = text.trim();
-  const withLowerUuids = trimmed.replace(/\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b/gi, (id) =>
-    id.toLowerCase(),
-  );
-  return [...new Set([text, trimmed, withLowerUuids])];
-}
-
 /** A job's ID serves as well as its key, which can be too long to type or unreadable. */
 export const jobIdsOf = (consumers: readonly string[], keyOrId: string): string[] =>
   spellingsOf(keyOrId).flatMap((text) => [
@@ -120,40 +112,19 @@ export interface ExpectedJob {
   readonly isUnsent: boolean;
 }
 
-/** What holds up a whole consumer or tenant outranks what the job itself waits for. */
-async function obstaclesOf(
-  db: Database,
-  jobs: readonly JobRow[],
-): Promise<(job: JobRow) => string | undefined> {
-  const fleets = await fleetStates(db);
-  const tenants = await stoppedTenants(db, jobs);
-  return ({ consumer, tenant: name }) => {
-    const fleet = fleets.find((row) => row.name === consumer);
-    const tenant = tenants.find((row) => row.consumer === consumer && row.name === name);
-    if (fleet?.pausedAt) return "the consumer is paused";
-    if (tenant) return tenant.isPaused ? "its tenant is paused" : "its tenant is down";
-    return fleet?.breakerOpen ? "the consumer's circuit breaker is open" : undefined;
-  };
-}
-
-function waitOf(
+function placeOf(
   job: JobRow,
-  copy: Parking | undefined,
-  expected: ExpectedJob | undefined,
-): NonNullable<JobStory["waiting"]> {
-  if (expected)
-    return {
-      because: expected.isUnsent ? "its event is still in the outbox" : "it is in the queue",
-      until: null,
-    };
-  const waitsFor = copy?.waitsFor ?? "time";
-  // Once a wake message is out, `dueAt` is only when the next one would be sent.
-  return { because: `it waits for ${WAIT_WORDS[waitsFor]}`, until: waitsFor === "time" ? job.until : null };
+  copy?: Parking,
+  expected?: ExpectedJob,
+): Pick<OwedDelivery, "place" | "placedAt"> {
+  if (copy) return { place: copy.waitsFor, placedAt: copy.parkedAt };
+  return { place: expected?.isUnsent ? "outbox" : "queued", placedAt: job.createdAt };
 }
 
 /** Those of the jobs that have a row or a parked message, or are expected, oldest first. */
 export async function storiesOf(
   db: Database,
+  context: Context,
   ids: readonly string[],
   expected: ReadonlyMap<string, ExpectedJob> = new Map(),
 ): Promise<JobStory[]> {
@@ -171,20 +142,26 @@ export async function storiesOf(
     await selectLetters(db, { jobIds: ids, includeResolved: true }, Number.MAX_SAFE_INTEGER),
     ({ jobId }) => jobId,
   );
-  const [checkpoints, outcomes, obstacleOf] = [
-    await checkpointsOf(db, ids),
-    await outcomesOf(db, ids),
-    await obstaclesOf(db, jobs),
-  ];
+  const [checkpoints, outcomes] = [await checkpointsOf(db, ids), await outcomesOf(db, ids)];
+  const open = jobs.filter(({ resolvedAt }) => !resolvedAt);
+  const waiters = open.map(
+    (job): Waiter => ({
+      consumer: job.consumer,
+      tenant: job.tenant,
+      groupId: job.groupId,
+      ...placeOf(job, parking.get(job.id), expected.get(job.id)),
+      job: stored.get(job.id),
+    }),
+  );
+  const waits = await waitsOf(db, context, waiters);
+  const waitById = new Map(open.map(({ id }, at) => [id, waits[at]]));
   const stories = jobs.map((job): JobStory => {
     const copy = parking.get(job.id);
     const isTaken = stored.has(job.id) || copy !== undefined;
-    const wait = waitOf(job, copy, isTaken ? undefined : expected.get(job.id));
-    const isWaiting = job.state === "waiting" || job.state === "unknown";
     return {
       ...viewOf(job),
       outcome: (job.state === "done" && outcomes.get(job.id)) || null,
-      waiting: isWaiting ? { ...wait, because: obstacleOf(job) ?? wait.because } : null,
+      waiting: waitById.get(job.id) ?? null,
       isTaken,
       parked: copy ? { waitsFor: copy.waitsFor, dueAt: copy.dueAt, parkedAt: copy.parkedAt } : null,
       checkpoint: checkpoints.get(job.id) ?? null,
@@ -195,8 +172,8 @@ export async function storiesOf(
   return stories.sort((a, b) => a.createdAt.getTime() - b.createdAt.getTime());
 }
 
-export async function readJob({ pool }: Context, id: string): Promise<JobStory> {
-  const [story] = isUuid(id) ? await inTransaction(pool, (db) => storiesOf(db, [id])) : [];
+export async function readJob(context: Context, id: string): Promise<JobStory> {
+  const [story] = isUuid(id) ? await inTransaction(context.pool, (db) => storiesOf(db, context, [id])) : [];
   if (!story) throw new Refusal("There is no such job.");
   return story;
 }
@@ -208,30 +185,26 @@ export interface JobFilter extends Omit<JobQuery, "consumers" | "after"> {
 }
 
 /** Newest first. A job is listed once a worker has started it. */
-export function listJobs(
-  { topology, pool }: Context,
+export async function listJobs(
+  context: Context,
   { consumer, after, tenant, ...filter }: JobFilter,
   limit: number,
 ): Promise<(JobStory & { cursor: string })[]> {
+  const { topology, pool } = context;
+  const meant = tenant && (await tenantMeantBy(context, tenant));
   const [at = "", id = ""] = after?.split("_") ?? [];
   if (after !== undefined && !(/^\d{1,16}$/.test(at) && isUuid(id)))
     throw new Refusal(`"${after}" is no place in the list of jobs.`);
   const query = {
     ...filter,
     consumers: consumerNames(topology, consumer),
-    tenant: tenant && tenantIdOf(tenant),
+    tenant: meant && tenantIdOf(meant),
     after: after === undefined ? undefined : { id, at: Number(at) },
   };
   return inTransaction(pool, async (db) => {
     const found = await recentJobs(db, query, limit);
-    const stories = new Map(
-      (
-        await storiesOf(
-          db,
-          found.map((job) => job.id),
-        )
-      ).map((story) => [story.id, story]),
-    );
+    const ids = found.map((job) => job.id);
+    const stories = new Map((await storiesOf(db, context, ids)).map((story) => [story.id, story]));
     return found.flatMap((job) => {
       const story = stories.get(job.id);
       return story ? { ...story, cursor: `${job.at}_${job.id}` } : [];

@@ -1,9 +1,10 @@
 import type { QuotaShare } from "../../app/quota.ts";
 import { number } from "../../runtime/quantities.ts";
-import type { JobStory } from "./job.ts";
+import { HISTORY_SHOWN, type JobStory } from "./job.ts";
 import type { Settled } from "./status.ts";
 import type { TenantStatus } from "./tenants.ts";
 import type { Verdict } from "./unknown.ts";
+import type { Wait } from "./waits.ts";
 import { stateWords, timestamp } from "./words.ts";
 
 // Words for what the operations return. The operations themselves use words.ts, so it cannot hold these.
@@ -45,10 +46,16 @@ export const quotaWords = ({ name, perSecond, priority }: QuotaShare): string =>
 export const limitedWords = (status: TenantStatus): string =>
   `${status.tenant} may now run ${limitWords(status)}.`;
 
+/** A history that is as long as any that is read may have lost its start. */
+export const historyCutWords = (history: JobStory["history"]): string | undefined =>
+  history.length >= HISTORY_SHOWN ? `Only its latest ${HISTORY_SHOWN} entries are shown.` : undefined;
+
+export const waitWords = ({ because, since, until }: Wait): string =>
+  `${because}${until ? `, at ${timestamp(until)}` : ""} (since ${timestamp(since)})`;
+
 /** Where a job stands: its outcome, or else its state with the reason for any wait. */
 export function standingWords(job: JobStory): string {
   if (job.outcome) return `${stateWords(job)}: ${job.outcome.text}`;
   const state = job.isCancelling ? `cancelled, and still ${stateWords(job)}` : stateWords(job);
-  if (!job.waiting) return state;
-  return `${state}: ${job.waiting.because}${job.waiting.until ? `, at ${timestamp(job.waiting.until)}` : ""}`;
+  return job.waiting ? `${state}: ${waitWords(job.waiting)}` : state;
 }

@@ -8,6 +8,7 @@ import {
   type Timer,
   type TimerFilter,
 } from "../../events/timers.ts";
+import { setterOfTimer } from "../queries/story.ts";
 import { entryWords, refuseChangedSubject } from "./changes.ts";
 import { type Author, type Context, recordChange, requireSupervisor } from "./context.ts";
 import { Refusal } from "./errors.ts";
@@ -15,9 +16,17 @@ import { Refusal } from "./errors.ts";
 /** Earliest first. */
 export const listTimers = (
   { pool }: Context,
-  filter: TimerFilter,
+  { name, type }: TimerFilter,
   limit: number,
-): Promise<(Timer & { data: unknown })[]> => inTransaction(pool, (db) => pendingTimers(db, filter, limit));
+): Promise<(Timer & { data: unknown })[]> =>
+  inTransaction(pool, (db) => pendingTimers(db, { name: name?.trim(), type: type?.trim() }, limit));
+
+/** The supervisor sends a timer within a second or two. */
+const SENDING_MS = 10_000;
+
+export const isOverdue = (dueAt: Date): boolean => dueAt.getTime() + SENDING_MS < Date.now();
+
+export const OVERDUE_WORDS = "it is due, and waits for the supervisor to send it";
 
 const noSuchTimer = (nameOrId: string): Refusal =>
   new Refusal(
@@ -55,12 +64,13 @@ function changeTimer(
   return inTransaction(pool, async (tx) => {
     const found = await findTimer(tx, nameOrId);
     await refuseEndedTimer(tx, nameOrId, found?.eventId ?? nameOrId, author);
+    const job = found && (await setterOfTimer(tx, found.eventId));
     // By the ID that was locked and checked: the name may be another timer's by now.
     const timer = found && (await change(tx, found.eventId));
     if (!timer) throw noSuchTimer(nameOrId);
     // The entry outlasts the event's link to its subject, and an erasure must still find it.
     const subject = await subjectOfEvent(tx, timer.eventId);
-    await recordChange(tx, author, { action, detail: { ...timer, subject } });
+    await recordChange(tx, author, { action, detail: { ...timer, subject, job } });
     return timer;
   });
 }

@@ -2,7 +2,7 @@ import type { HistoryKind, JobRow, JobState } from "../../../db/schema.ts";
 import type { Meaning } from "../../deliveries/dead-letters.ts";
 import type { LetterSource, WaitsFor } from "../../deliveries/states.ts";
 import type { HistoryEntry } from "../../jobs/store/queries.ts";
-import { duration, number } from "../../runtime/quantities.ts";
+import { counted, duration, number } from "../../runtime/quantities.ts";
 import type { Drain } from "./rates.ts";
 
 // The command and the console say everything in the same words.
@@ -106,8 +106,12 @@ const HISTORY_WORDS: Record<HistoryKind, string> = {
 
 const RESULT_SHOWN = 1000;
 
-const abridged = (json: string): string =>
-  json.length > RESULT_SHOWN ? `${json.slice(0, RESULT_SHOWN)}…` : json;
+/** It says how much is left out. */
+export function abridged(text: string, length: number): string {
+  const characters = [...text];
+  if (characters.length <= length) return text;
+  return `${characters.slice(0, length).join("")}… and ${counted(characters.length - length, "more character")}`;
+}
 
 export function historyWords({ kind, attempt, detail }: HistoryEntry): string {
   const { outcome, actor, result, neverRetry, replacedBody } = detail ?? {};
@@ -117,7 +121,7 @@ export function historyWords({ kind, attempt, detail }: HistoryEntry): string {
     replacedBody ? " with a corrected body" : "",
     actor ? ` by ${actor}` : "",
     outcome ? `: ${String(outcome).replace("_", " ")}` : "",
-    result === undefined ? "" : ` (${abridged(JSON.stringify(result))})`,
+    result === undefined ? "" : ` (${abridged(JSON.stringify(result), RESULT_SHOWN)})`,
   ].join("");
 }
 

@@ -66,13 +66,25 @@ export interface HoldingLetter {
   readonly cause: string;
 }
 
-/** The open dead letters that the batch waits for, oldest first. */
-export const holdingLetters = (db: Database, id: string, limit: number): Promise<HoldingLetter[]> =>
+const holdingOf = (id: string): SQL =>
+  sql`${deliveries} join (${owedOf(id)}) owed using (event_id, consumer) where ${IS_OPEN_LETTER}`;
+
+export async function countHoldingLetters(db: Database, id: string): Promise<number> {
+  const [row] = await selectRows(db, sql`select count(*) from ${holdingOf(id)}`, { count: column.number });
+  return row?.count ?? 0;
+}
+
+/** The open dead letters that the batch waits for, oldest first, from the one behind `after`. */
+export const holdingLetters = (
+  db: Database,
+  id: string,
+  limit: number,
+  after = 0,
+): Promise<HoldingLetter[]> =>
   selectRows(
     db,
     sql`select letter_id as id, consumer, key, event_id as "eventId", cause
-        from ${deliveries} join (${owedOf(id)}) owed using (event_id, consumer)
-        where ${IS_OPEN_LETTER} order by letter_id limit ${limit}`,
+        from ${holdingOf(id)} and letter_id > ${after} order by letter_id limit ${limit}`,
     {
       id: column.number,
       consumer: column.text,

@@ -22,6 +22,8 @@ const { text, date, json, nullable, oneOf } = column;
 const NEWEST_UNKEYED = 50_000;
 /** Another producer's event has a stored key only for as long as history, so this many of those jobs are searched. */
 const NEWEST_EXTERNAL_JOBS = 100_000;
+/** Of the events about the same subjects as a story's, this many are searched for its text. */
+const MOST_OF_SAME_SUBJECTS = 2000;
 
 const uuids = (ids: readonly string[]): SQL => sql`any(${sql.param(ids)}::uuid[])`;
 const texts = (values: readonly string[]): SQL => sql`any(${sql.param(values)}::text[])`;
@@ -32,6 +34,8 @@ export interface Leads {
 }
 
 export interface Wanted {
+  /** The IDs that jobs would have, if the texts were their keys or IDs. */
+  readonly jobIds: readonly string[];
   readonly texts: readonly string[];
   readonly groups: readonly string[];
   readonly subjects: readonly string[];
@@ -49,16 +53,20 @@ async function leads(db: Database, ofJobs: SQL[], ofEvents: SQL[], limit: number
   return row as Leads;
 }
 
+/** Whether a timer's `name` is one of the texts, or ends in a colon and one. */
+export function isNamedAfter(names: readonly string[]): SQL {
+  const endings = names.map((one) => sql`right(name, ${[...one].length + 1}) = ${`:${one}`}`);
+  return sql`(name = ${texts(names)} or ${sql.join(endings, sql` or `)})`;
+}
+
 /** The newest jobs and events of these groups and subjects, and the timers that are named after the texts. */
 export function leadsOfText(db: Database, wanted: Wanted, limit: number): Promise<Leads> {
   const [groups, subjects] = [texts(wanted.groups), uuids(wanted.subjects)];
-  const endings = sql.join(
-    wanted.texts.map((one) => sql`right(name, ${[...one].length + 1}) = ${`:${one}`}`),
-    sql` or `,
-  );
   return leads(
     db,
     [
+      sql`select id from ${jobs} where id = ${uuids(wanted.jobIds)}`,
+      sql`select job_id from ${deliveries} where job_id = ${uuids(wanted.jobIds)}`,
       sql`select id from ${openJobs} where group_id = ${groups} order by created_at desc`,
       sql`select id from ${finishedJobs} where group_id = ${groups} order by resolved_at desc`,
       sql`select job_id from ${subjectJobs} where subject = ${subjects} order by at desc`,
@@ -66,7 +74,7 @@ export function leadsOfText(db: Database, wanted: Wanted, limit: number): Promis
     [
       sql`select event_id from ${subjectEvents} where subject = ${subjects} and not is_erased order by at desc`,
       sql`select event_id from ${deliveries} where ${IS_OWED} and consumer = ${texts(wanted.consumers)} and group_id = ${groups} order by position`,
-      sql`select event_id from ${timers} where name = ${texts(wanted.texts)} or ${endings} or group_id = ${groups}`,
+      sql`select event_id from ${timers} where ${isNamedAfter(wanted.texts)} or group_id = ${groups}`,
     ],
     limit,
   );
@@ -87,6 +95,30 @@ export const leadsOf = (db: Database, { jobIds, eventIds }: Leads, limit: number
     limit,
   );
 
+/**
+ * The events about the same subjects as these, in whose bodies one of the texts is a whole value. This finds a
+ * booking's reminder once it is sent: it then has no name, and its key is not the booking's.
+ */
+export async function eventsMentioning(
+  db: Database,
+  eventIds: readonly string[],
+  wanted: Wanted,
+  limit: number,
+): Promise<string[]> {
+  const mentions = wanted.texts.map((one) => sql`strpos(body, ${JSON.stringify(one)}) > 0`);
+  const statement = sql`
+    select event_id as id from (
+      select event_id from ${subjectEvents} where not is_erased and subject = any(array(
+        select subject from ${subjectEvents} where event_id = ${uuids(eventIds)} and not is_erased
+          and not subject = ${uuids(wanted.subjects)}))
+      order by at desc limit ${MOST_OF_SAME_SUBJECTS}) related,
+    lateral (
+      select onceward.body_of(event) as body from ${events} event where event_id = related.event_id
+      union all select body from ${timers} where event_id = related.event_id offset 0) stored
+    where ${sql.join(mentions, sql` or `)} limit ${limit}`;
+  return (await selectRows(db, statement, { id: text })).map(({ id }) => id);
+}
+
 /** The owed events whose stored keys name these jobs, and those with no stored key whose bodies contain the text. */
 export async function owedEventsOf(
   db: Database,
@@ -104,6 +136,12 @@ export async function owedEventsOf(
           and strpos(onceward.body_of(event), ${JSON.stringify(key).slice(1, -1)}) > 0 offset 0)
       limit ${limit})`;
   return (await selectRows(db, statement, { id: text })).map(({ id }) => id);
+}
+
+/** The ID of the job that set the timer, if one did. */
+export async function setterOfTimer(db: Database, eventId: string): Promise<string | undefined> {
+  const statement = sql`select caused_by as id from ${timers} where event_id = ${eventId} and caused_by is not null`;
+  return (await selectRows(db, statement, { id: text }))[0]?.id;
 }
 
 export async function jobsOfExternalEvent(

@@ -2,8 +2,19 @@ import { html } from "hono/html";
 import { DefinitionError } from "../../../app/errors.ts";
 import { type Context, consumerNames } from "../../operations/context.ts";
 import { Refusal } from "../../operations/errors.ts";
+import { tenantMeantBy } from "../../operations/spellings.ts";
 import type { Fields } from "../fields.ts";
 import { type Content, type Html, heading, input, live, notice, type Page, select } from "../parts.ts";
+
+/** A page's filters without the blanks that pasting brings, so that its links and buttons carry what its list shows. */
+export async function tidyFilters(context: Context, fields: Fields): Promise<Fields> {
+  const tenant = fields.text("tenant");
+  return fields.with({
+    tenant: tenant && (await tenantMeantBy(context, tenant)),
+    name: fields.text("name")?.trim(),
+    type: fields.text("type")?.trim(),
+  });
+}
 
 /** A list under its filters. A filter that is refused is named, and the form stays as it was typed. */
 export async function filteredPage(

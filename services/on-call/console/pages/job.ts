@@ -2,6 +2,7 @@ import { html } from "hono/html";
 import type { HistoryKind } from "../../../../db/schema.ts";
 import type { Context } from "../../operations/context.ts";
 import type { JobStory } from "../../operations/job.ts";
+import { historyCutWords } from "../../operations/result-words.ts";
 import {
   type Chapter,
   CUT_WORDS,
@@ -11,6 +12,7 @@ import {
   type Story,
   type StoryEvent,
 } from "../../operations/story.ts";
+import { isOverdue, OVERDUE_WORDS } from "../../operations/timers.ts";
 import { historyWords, noJobWords, visible } from "../../operations/words.ts";
 import { type Fields, href } from "../fields.ts";
 import {
@@ -29,9 +31,11 @@ import {
   notice,
   type Page,
   standing,
+  storyLink,
   type Tone,
   table,
   time,
+  waitNote,
 } from "../parts.ts";
 import { timerActions } from "./time.ts";
 
@@ -56,14 +60,16 @@ const step = (tone: Tone, at: Date, what: string, why?: string | null, stack?: s
 /** Only the latest failure shows its stack. */
 export function timeline(history: JobStory["history"], first?: Content, last?: Content): Html {
   const latest = history.findLast(({ stack }) => stack);
-  return html`<ol class="timeline">${first}${history.map((entry) =>
-    step(
-      TONES[entry.kind] ?? "quiet",
-      entry.at,
-      historyWords(entry),
-      entry.reason,
-      entry === latest ? entry.stack : null,
-    ),
+  const cut = historyCutWords(history);
+  return html`<ol class="timeline">${first}${cut && html`<li class="quiet"><p>${cut}</p></li>`}${history.map(
+    (entry) =>
+      step(
+        TONES[entry.kind] ?? "quiet",
+        entry.at,
+        historyWords(entry),
+        entry.reason,
+        entry === latest ? entry.stack : null,
+      ),
   )}${last}</ol>`;
 }
 
@@ -76,7 +82,7 @@ function jobCard(job: JobStory): Html {
   const summary = facts({
     Key: key === null ? "no readable key" : html`<code>${foreign(key)}</code>`,
     Job: html`<code>${id}</code>`,
-    Group: job.groupId && html`<code>${job.groupId}</code>`,
+    Group: job.groupId && storyLink(job.groupId),
     Tenant: job.tenant && foreign(job.tenant),
     "Attempts spent": job.attempts > 0 && job.attempts,
     "Outside call": job.resultKept
@@ -118,17 +124,61 @@ const chapter = ({ event, jobs }: Chapter, story: Story): Html => html`<section 
   ${jobs.map(jobCard)}
 </section>`;
 
+interface SummaryRow {
+  readonly at: Date;
+  readonly type?: string;
+  /** What tells it from the story's other orders or bookings: its group, or else its key or its timer's name. */
+  readonly about: Content;
+  readonly consumer?: Content;
+  readonly result: Content;
+}
+
+function jobRow(job: JobStory, event?: StoryEvent): SummaryRow {
+  const group = job.groupId ?? event?.group;
+  return {
+    at: job.resolvedAt ?? job.createdAt,
+    type: event?.type,
+    about: group ? storyLink(group) : jobLink(job.id, job.key),
+    consumer: html`<a href="#${job.id}">${job.consumer}</a>`,
+    result: standing(job),
+  };
+}
+
+/** What an event has to say besides its jobs. */
+function eventRows({ state, at, type, group, timerName, changed, waits }: StoryEvent): SummaryRow[] {
+  const about = group ? storyLink(group) : timerName && html`<code>${foreign(timerName)}</code>`;
+  const row = { at, type, about };
+  if (state === "cancelled" && changed) {
+    const result = html`${badge("quiet", "cancelled")}<small>by ${foreign(changed.actor)}: ${foreign(changed.reason)}</small>`;
+    return [{ ...row, at: changed.at, result }];
+  }
+  if (state === "timer") {
+    const overdue = html`${badge("warn", "overdue")}<small>${OVERDUE_WORDS}</small>`;
+    return [{ ...row, result: isOverdue(at) ? overdue : badge("quiet", "not due yet") }];
+  }
+  return waits.map((wait) => ({
+    ...row,
+    consumer: wait.consumer,
+    result: [badge("info", "waiting"), waitNote(wait)],
+  }));
+}
+
 /** The answer to "what happened?", before the detail. */
-function summaryOf(chapters: readonly Chapter[]): Html {
-  const rows = chapters.flatMap(({ event, jobs }): { event?: StoryEvent; job?: JobStory }[] =>
-    event?.state === "timer" ? [{ event }] : jobs.map((job) => ({ event, job })),
+function summaryOf(chapters: readonly Chapter[]): Content {
+  const rows = chapters.flatMap(({ event, jobs }) => [
+    ...jobs.map((job) => jobRow(job, event)),
+    ...(event ? eventRows(event) : []),
+  ]);
+  return (
+    rows.length > 0 &&
+    table(rows, {
+      When: ({ at }) => time(at),
+      Event: ({ type }) => type ?? "–",
+      For: ({ about }) => about || "–",
+      Consumer: ({ consumer }) => consumer ?? "–",
+      Result: ({ result }) => result,
+    })
   );
-  return table(rows, {
-    When: ({ event, job }) => time(job?.resolvedAt ?? job?.createdAt ?? (event as StoryEvent).at),
-    Event: ({ event }) => event?.type ?? "–",
-    Consumer: ({ job }) => (job ? html`<a href="#${job.id}">${job.consumer}</a>` : "–"),
-    Result: ({ job }) => (job ? standing(job) : badge("quiet", "not due yet")),
-  });
 }
 
 export async function jobPage(context: Context, fields: Fields): Promise<Page> {

@@ -3,7 +3,8 @@ import { duration } from "../../../runtime/quantities.ts";
 import type { Context } from "../../operations/context.ts";
 import { parseTime } from "../../operations/input.ts";
 import { listJobs } from "../../operations/job.ts";
-import { STATE_WORDS } from "../../operations/words.ts";
+import { QUIET_SECONDS } from "../../operations/waits.ts";
+import { abridged, STATE_WORDS } from "../../operations/words.ts";
 import { type Fields, href, oneOf } from "../fields.ts";
 import {
   actions,
@@ -15,7 +16,6 @@ import {
   heading,
   jobLink,
   live,
-  moreExist,
   type Page,
   pastTheEnd,
   ROWS_A_PAGE,
@@ -28,6 +28,7 @@ import { consumerSelect, filteredPage, hasTenants, tenantInput, timeInputs } fro
 
 const SECTION = "/jobs";
 const FILTERS = ["consumer", "state", "tenant", "since", "until"];
+const CHECKPOINT_SHOWN = 300;
 
 export function jobsPage(context: Context, fields: Fields): Promise<Page> {
   const isFiltered = FILTERS.some((name) => fields.text(name));
@@ -79,24 +80,34 @@ export function jobsPage(context: Context, fields: Fields): Promise<Page> {
   });
 }
 
-export async function longJobsPage(context: Context): Promise<Page> {
-  const jobs = await listJobs(context, { withCheckpoint: true }, ROWS_A_PAGE + 1);
-  const list = table(jobs.slice(0, ROWS_A_PAGE), {
+export async function longJobsPage(context: Context, fields: Fields): Promise<Page> {
+  const after = fields.text("after");
+  const found = await listJobs(context, { longerThan: QUIET_SECONDS, after }, ROWS_A_PAGE + 1);
+  const jobs = found.slice(0, ROWS_A_PAGE);
+  const list = table(jobs, {
     Key: (job) => jobLink(job.id, job.key),
     Consumer: (job) => job.consumer,
     State: standing,
     Age: (job) => duration((Date.now() - job.createdAt.getTime()) / 1000),
-    Checkpoint: (job) => html`<code>${foreign(JSON.stringify(job.checkpoint).slice(0, 300))}</code>`,
+    Checkpoint: ({ checkpoint }) =>
+      checkpoint === null
+        ? "–"
+        : html`<code>${foreign(abridged(JSON.stringify(checkpoint), CHECKPOINT_SHOWN))}</code>`,
   });
+  const none = after
+    ? pastTheEnd("/long-jobs")
+    : empty(
+        "No long jobs",
+        "A job appears here once its handler has called progress, or has run for minutes.",
+      );
   const body = live([
     heading(
       "Long jobs",
-      "Unfinished jobs that have saved their progress. A new attempt goes on from the checkpoint.",
+      "Unfinished jobs that have saved their progress, or have run for minutes. A new attempt goes on from the checkpoint.",
     ),
-    jobs.length > 0
-      ? list
-      : empty("No long jobs", "A job appears here once its handler has called progress."),
-    jobs.length > ROWS_A_PAGE && moreExist("The others changed longer ago."),
+    jobs.length > 0 ? list : none,
+    found.length > ROWS_A_PAGE &&
+      actions(button(href("/long-jobs", { after: jobs.at(-1)?.cursor }), "Older")),
   ]);
   return { title: "Long jobs", section: "/long-jobs", body };
 }

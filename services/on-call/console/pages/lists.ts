@@ -23,6 +23,7 @@ import {
   pastTheEnd,
   ROWS_A_PAGE,
   stateBadge,
+  storyLink,
   table,
   time,
 } from "../parts.ts";
@@ -72,7 +73,7 @@ export async function groupsPage(context: Context, fields: Fields): Promise<Page
   const groups = await listPausedGroups(context, consumer, ROWS_A_PAGE + 1);
   const title = titled("Paused groups", consumer);
   const list = table(groups.slice(0, ROWS_A_PAGE), {
-    Group: ({ group }) => html`<code>${group}</code>`,
+    Group: ({ group }) => storyLink(group),
     Consumer: (row) => row.consumer,
     Head: ({ head }) => html`${jobLink(head.id, head.key)}<small>${stateBadge(head)}</small>`,
     Reason: ({ head }) => foreign(head.reason),

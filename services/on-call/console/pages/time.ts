@@ -1,9 +1,10 @@
 import { html } from "hono/html";
-import { number } from "../../../runtime/quantities.ts";
-import { batchStatus, listBatches } from "../../operations/batches.ts";
+import { counted, number } from "../../../runtime/quantities.ts";
+import { type BatchStatus, batchStatus, listBatches, MORE_WAITS_WORDS } from "../../operations/batches.ts";
 import type { Context } from "../../operations/context.ts";
+import { parseWhole } from "../../operations/input.ts";
 import { listSchedules } from "../../operations/schedules.ts";
-import { listTimers } from "../../operations/timers.ts";
+import { isOverdue, listTimers, OVERDUE_WORDS } from "../../operations/timers.ts";
 import type { Batch } from "../../queries/batches.ts";
 import { type Fields, href } from "../fields.ts";
 import {
@@ -21,9 +22,13 @@ import {
   live,
   moreExist,
   type Page,
+  pastTheEnd,
   ROWS_A_PAGE,
+  storyLink,
   table,
   time,
+  waitReason,
+  waitSince,
 } from "../parts.ts";
 import { filteredPage } from "./filtered.ts";
 
@@ -56,7 +61,7 @@ export function timersPage(context: Context, fields: Fields): Promise<Page> {
         : empty("No timers", "An event that is published with a time waits here.");
     return [
       table(timers.slice(0, ROWS_A_PAGE), {
-        Due: ({ dueAt }) => time(dueAt),
+        Due: ({ dueAt }) => [time(dueAt), isOverdue(dueAt) && html`<small>${OVERDUE_WORDS}</small>`],
         Type: ({ type, eventId }) => html`<a href="${href("/job", { key: eventId })}">${type}</a>`,
         Name: ({ name }) => html`<code>${foreign(name ?? "–")}</code>`,
         Actions: ({ eventId }) => timerActions(eventId),
@@ -118,7 +123,7 @@ const batchActions = ({ id, state }: Batch, kind = ""): Content =>
 
 export async function batchesPage(context: Context): Promise<Page> {
   const open = await listBatches(context, false, ROWS_A_PAGE + 1);
-  const ended = (await listBatches(context, true, ROWS_A_PAGE)).filter(({ state }) => state !== "open");
+  const ended = (await listBatches(context, true, ROWS_A_PAGE + 1)).filter(({ state }) => state !== "open");
   const batches = [...open, ...ended];
   const list = table(batches.slice(0, ROWS_A_PAGE), {
     Started: ({ createdAt }) => time(createdAt),
@@ -131,25 +136,49 @@ export async function batchesPage(context: Context): Promise<Page> {
   const body = live([
     heading("Batches", "Lists of events that publish one more when all are finished. Open ones come first."),
     batches.length > 0 ? list : empty("No batches", "publishAll with whenFinished makes one."),
-    batches.length > ROWS_A_PAGE && moreExist("The others are older."),
+    batches.length > ROWS_A_PAGE && moreExist("onceward batch list --all --limit <n> lists the older ones."),
   ]);
   return { title: "Batches", section: "/batches", body };
 }
 
+const waitsOfBatch = ({ waits, hasMoreWaits }: BatchStatus): Content => [
+  html`<h2>What its events wait for</h2>`,
+  table(waits, {
+    Count: ({ events }) => number(events),
+    Consumer: ({ consumer }) => consumer,
+    Reason: (wait) => [waitReason(wait), waitSince(wait)],
+    Story: ({ events, longestEventId: key }) =>
+      html`<a href="${href("/job", { key })}">${events > 1 ? "The longest waiting" : "The event"}</a>`,
+  }),
+  hasMoreWaits && html`<p class="muted">${MORE_WAITS_WORDS}</p>`,
+];
+
+/** `deadLetters` has one more than a page if there is a next one. */
+function lettersOfBatch({ id: batch, deadLetters, deadLetterCount }: BatchStatus): Content {
+  const letters = deadLetters.slice(0, ROWS_A_PAGE);
+  const list = table(letters, {
+    ID: ({ id }) => html`<a href="${href("/dead-letter", { id })}">#${id}</a>`,
+    Key: ({ key }) => (key === null ? "no readable key" : storyLink(key)),
+    Consumer: ({ consumer }) => consumer,
+    Cause: ({ cause }) => foreign(cause),
+  });
+  return [
+    html`<h2>${counted(deadLetterCount, "dead letter")} that it waits for</h2>`,
+    letters.length > 0 ? list : pastTheEnd(href("/batch", { id: batch })),
+    deadLetters.length > ROWS_A_PAGE &&
+      actions(button(href("/batch", { id: batch, after: letters.at(-1)?.id }), "Next")),
+  ];
+}
+
 export async function batchPage(context: Context, fields: Fields): Promise<Page> {
-  const batch = await batchStatus(context, fields.required("id"), ROWS_A_PAGE);
+  const after = fields.parsed("after", parseWhole);
+  const batch = await batchStatus(context, fields.required("id"), ROWS_A_PAGE + 1, after);
   const summary = facts({
     Progress: progressOf(batch),
     Started: time(batch.createdAt),
     Ended: batch.endedAt && time(batch.endedAt),
     "Still owed by": batch.owed.map(({ consumer, events }) => `${consumer}: ${number(events)}`).join(", "),
     "Then publishes": html`<a href="${href("/job", { key: batch.id })}">${batch.whenFinished}</a>`,
-  });
-  const letters = table(batch.deadLetters, {
-    ID: ({ id }) => html`<a href="${href("/dead-letter", { id })}">#${id}</a>`,
-    Key: ({ key }) => html`<code>${foreign(key)}</code>`,
-    Consumer: ({ consumer }) => consumer,
-    Cause: ({ cause }) => foreign(cause),
   });
   const body = live([
     heading(`A batch of ${batch.type}`, batchBadge(batch), [
@@ -158,7 +187,8 @@ export async function batchPage(context: Context, fields: Fields): Promise<Page>
         button(href("/confirm/cancel-jobs", { batch: batch.id }), "Call off its remaining events"),
     ]),
     html`<section class="card">${summary}</section>`,
-    batch.deadLetters.length > 0 && html`<h2>Dead letters that it waits for</h2>${letters}`,
+    batch.waits.length > 0 && waitsOfBatch(batch),
+    batch.deadLetterCount > 0 && lettersOfBatch(batch),
   ]);
   return { title: "Batch", section: "/batches", body };
 }
