@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { test } from "vitest";
 import { z } from "zod";
 import { inTransaction } from "../../db/connection.ts";

@@ -1,5 +1,4 @@
 import { type Database, inTransaction } from "../../../db/connection.ts";
-import { fleetStates } from "../../../db/consumers.ts";
 import type { JobRow, JobState } from "../../../db/schema.ts";
 import type { Outcome } from "../../app/consumer.ts";
 import { isUuid, jobIdOf, tenantIdOf } from "../../app/identity.ts";
