@@ -19,7 +19,11 @@ const STILL_SECONDS = 30;
 const FEWEST_SAMPLES = 3;
 /** As the failure-rate alarm counts. */
 const FAILING = { seconds: 300, fewest: 5, share: 0.1, latestSeconds: 60 };
-const NO_PROGRESS_SECONDS = 300;
+/**
+ * A running job that has saved no progress for this long says so. It needs a person only if it has a
+ * checkpoint, since a handler that never calls `progress` may well be healthy.
+ */
+export const NO_PROGRESS_SECONDS = 300;
 /** A worker shares an error a moment after it met it. */
 const SHARING_SECONDS = 5;
 

@@ -6,12 +6,10 @@ import { databaseNow } from "../queries/activity.ts";
 import { stoppedTenants } from "../queries/tenants.ts";
 import { type OwedDelivery, type RunningStep, runningSteps } from "../queries/waits.ts";
 import { type Context, consumerNames, secondsBetween } from "./context.ts";
+import { NO_PROGRESS_SECONDS } from "./stalls.ts";
 import { WAIT_WORDS } from "./words.ts";
 
 // What a delivery or a job waits for, and since when. Every page and command asks here.
-
-/** A step that has gone this long without saving progress says so. */
-export const QUIET_SECONDS = 120;
 
 /** Where a person finds what the work waits for. */
 export type Obstacle =
@@ -57,8 +55,8 @@ function waitOfRunning(job: JobRow, { now, steps }: Surroundings): Wait | null {
   if (!step) return null;
   if (step.leaseEnd < now) return wait("its worker died or froze, and it waits for another", step.leaseEnd);
   const alone = "it runs alone, and its worker starts no other job";
-  if (!step.hasCheckpoint && secondsBetween(step.startedAt, now) >= QUIET_SECONDS)
-    return wait(`it has saved no progress${step.isAlone ? `; ${alone}` : ""}`, step.startedAt);
+  if (secondsBetween(step.progressedAt, now) >= NO_PROGRESS_SECONDS)
+    return wait(`it has saved no progress${step.isAlone ? `; ${alone}` : ""}`, step.progressedAt);
   return step.isAlone ? wait(alone, step.startedAt) : null;
 }
 
@@ -110,7 +108,7 @@ function waitForWorker({ consumer, place, placedAt, job }: Waiter, { now, steps 
   const alone = steps.filter(({ isAlone, leaseEnd }) => isAlone && leaseEnd >= now);
   const ahead = alone.find((step) => step.consumer === consumer) ?? alone[0];
   if (ahead) {
-    const because = `it may be behind a job of ${ahead.consumer} that runs alone, and holds up that job's process`;
+    const because = `it may be behind a job of ${ahead.consumer} that runs alone, whose process starts no other job`;
     return wait(because, later(since, ahead.startedAt), { kind: "job", id: ahead.jobId });
   }
   if (job?.crashedStep) return wait("it waits to run alone, once a worker's other jobs have ended", since);

@@ -70,14 +70,16 @@ export async function latestErrorOfTenant(
   return (await selectRows(db, statement, { text: column.text, at: column.date }))[0];
 }
 
+/** Of a running `job` and its `beat`: when its checkpoint last changed, or else when its step began. */
+export const PROGRESSED_AT = sql`greatest(beat.progressed_at, job.updated_at)`;
+
 const STILL = { consumer: column.text, count: column.number, since: column.date };
 
 /** Running jobs whose checkpoint has not changed for `seconds` of their present attempt. */
 export function jobsWithoutProgress(db: Database, seconds: number): Promise<RowOf<typeof STILL>[]> {
   const statement = sql`
     select consumer, count(*), min(since) as since
-    from ${openJobs} job join ${heartbeats} beat on beat.job_id = job.id,
-      greatest(beat.progressed_at, job.updated_at) since
+    from ${openJobs} job join ${heartbeats} beat on beat.job_id = job.id, ${PROGRESSED_AT} since
     where state = 'running' and checkpoint is not null and since < now() - make_interval(secs => ${seconds})
     group by 1`;
   return selectRows(db, statement, STILL);

@@ -5,6 +5,7 @@ import { column, type RowOf } from "../../../db/rows.ts";
 import { deliveries, events, heartbeats, openJobs, outbox, tenants } from "../../../db/schema.ts";
 import { IS_OWED } from "../../deliveries/rows.ts";
 import { WAITS } from "../../deliveries/states.ts";
+import { PROGRESSED_AT } from "./progress.ts";
 
 // Where owed work is, and what stands in its way.
 
@@ -59,7 +60,7 @@ const STEP = {
   isAlone: boolean,
   startedAt: date,
   leaseEnd: date,
-  hasCheckpoint: boolean,
+  progressedAt: date,
 };
 
 export type RunningStep = RowOf<typeof STEP>;
@@ -73,7 +74,7 @@ export function runningSteps(
   const statement = sql`
     select id as "jobId", consumer, ran_alone as "isAlone", updated_at as "startedAt",
       case when beat.fence = job.fence then beat.until else job.until end as "leaseEnd",
-      checkpoint is not null as "hasCheckpoint"
+      ${PROGRESSED_AT} as "progressedAt"
     from ${openJobs} job left join ${heartbeats} beat on job_id = id
     where consumer = any(${textArray(consumers)}) and state = 'running' and (ran_alone or id = any(${uuidArray(jobIds)}))
     order by updated_at`;

@@ -3,7 +3,7 @@ import { duration } from "../../../runtime/quantities.ts";
 import type { Context } from "../../operations/context.ts";
 import { parseTime } from "../../operations/input.ts";
 import { listJobs } from "../../operations/job.ts";
-import { QUIET_SECONDS } from "../../operations/waits.ts";
+import { NO_PROGRESS_SECONDS } from "../../operations/stalls.ts";
 import { abridged, STATE_WORDS } from "../../operations/words.ts";
 import { type Fields, href, oneOf } from "../fields.ts";
 import {
@@ -82,7 +82,7 @@ export function jobsPage(context: Context, fields: Fields): Promise<Page> {
 
 export async function longJobsPage(context: Context, fields: Fields): Promise<Page> {
   const after = fields.text("after");
-  const found = await listJobs(context, { longerThan: QUIET_SECONDS, after }, ROWS_A_PAGE + 1);
+  const found = await listJobs(context, { longerThan: NO_PROGRESS_SECONDS, after }, ROWS_A_PAGE + 1);
   const jobs = found.slice(0, ROWS_A_PAGE);
   const list = table(jobs, {
     Key: (job) => jobLink(job.id, job.key),
