@@ -9,6 +9,7 @@ import { runCommand } from "../operations/running-shop.ts";
 import { chargeRequested, orderPlaced, world } from "../operations/shop.ts";
 import { until } from "../support/until.ts";
 import { gate, ids, placed, start } from "../worker/fixture.ts";
+import { minifiedHandler } from "../worker/minified-handler.ts";
 import { type Browser, openBrowser, serveConsole, type Tab } from "./browser.ts";
 
 // Whatever waits says what for, and a story has no gaps.
@@ -241,6 +242,22 @@ describe("one consumer", () => {
     return { system, tab, publishAll };
   }
 
+  test("a dead letter of a compiled app leads to the file and line of its bug", async (t) => {
+    const { source, handle } = minifiedHandler(t, "linked");
+    const { system, tab, publishAll } = await open(t, { handle, attempts: 1 });
+    await publishAll(["left", "right"].map((id) => ({ id })));
+    await system.consume();
+    for (const id of ["left", "right"]) await system.jobIs("orders", id, "exhausted");
+    await tab.page.goto("/dead-letters");
+    for (const line of [4, 5]) await tab.sees(`${source}:${line}`);
+    await tab.inspect("letters-thrown-from");
+    const [{ id }] = await system.rows("select id from peek.dead_letters where key = 'right'");
+    await tab.page.goto(`/dead-letter?id=${id}`);
+    expect(await tab.text()).toMatch(/rates\.ts:5:\d+.*Caused by TypeError.*rates\.ts:5:\d+/s);
+    expect(await tab.text()).not.toContain("main.cjs");
+    await tab.inspect("letter-stack");
+  });
+
   test("a list of more than 1,000 jobs pages in the console, and the command says that it is cut", async (t) => {
     const { system, tab, publishAll } = await open(t, { handle() {} });
     await publishAll(ids(1010).map((id) => ({ id })));
@@ -302,7 +319,7 @@ describe("one consumer", () => {
     await rowWith(tab, "behind a job of orders that runs alone", new RegExp(SINCE));
     await tab.inspect("behind-alone");
     expect((await runCommand(system, "job", "bystander")).out).toMatch(
-      new RegExp(`runs alone.*${SINCE}.*\n.*${jobIdOf("orders", "suspect")}`),
+      new RegExp(`runs alone.*${SINCE}.*That is the job ${jobIdOf("orders", "suspect")}`, "s"),
     );
     await tab.follow("See that job");
     await rowWith(tab, "suspect", "it runs alone, and its worker starts no other job");
@@ -320,14 +337,23 @@ describe("one consumer", () => {
     const mayEnd = gate();
     const cursor = "c".repeat(400);
     async function perform({ id }, { progress }) {
-      if (id === "busy") await progress({ cursor });
+      if (id === "busy" || id === "stuck") await progress({ cursor });
       await mayEnd;
     }
     const { system, tab, publishAll } = await open(t, { ...LONG, perform });
     t.onTestFinished(() => mayEnd.open());
-    await publishAll(["silent", "busy", "young"].map((id) => ({ id })));
+    await publishAll(["silent", "stuck", "busy", "young"].map((id) => ({ id })));
     await system.consume();
-    for (const id of ["silent", "busy", "young"]) await system.jobIs("orders", id, "running");
+    for (const id of ["silent", "stuck", "busy", "young"]) await system.jobIs("orders", id, "running");
+    await until(
+      "both have saved",
+      async () =>
+        (await system.rows("select from onceward.heartbeats where checkpoint is not null")).length === 2,
+    );
+    const [{ progressed_at: stuckSince }] = await system.rows(
+      "update onceward.heartbeats set progressed_at = now() - interval '7 minutes' where job_id = $1 returning progressed_at",
+      [jobIdOf("orders", "stuck")],
+    );
     const [{ updated_at: since }] = await system.rows(
       `update onceward.open_jobs set created_at = now() - interval '9 minutes', updated_at = now() - interval '9 minutes'
        where key <> 'young' returning updated_at`,
@@ -338,6 +364,8 @@ describe("one consumer", () => {
       await tab.page.goto(path);
       await rowWith(tab, "silent", "it has saved no progress", `since ${shown.replace("T", " ")}`);
     }
+    const stuckShown = stuckSince.toISOString().slice(0, 19).replace("T", " ");
+    await rowWith(tab, "stuck", "it has saved no progress", `since ${stuckShown}`);
     const busy = await rowWith(tab, "busy", "… and 113 more characters");
     expect(await busy.innerText()).not.toContain("no progress");
     expect(await tab.text()).not.toContain("young");

@@ -1,10 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { readFileSync } from "node:fs";
 import { sql } from "drizzle-orm";
-import { buildSync } from "esbuild";
 import { pino } from "pino";
 import { describe, expect, test } from "vitest";
 import { NeverRetry, NotPerformed, RetryLater } from "../../services/index.ts";
@@ -14,42 +10,34 @@ import { stackOf } from "../../services/runtime/stack.ts";
 import { live, simulated } from "../everyday/fixture.ts";
 import { until } from "../support/until.ts";
 import { write } from "./fixture.ts";
+import { minifiedHandler } from "./minified-handler.ts";
 
-const SOURCE = `interface Order { id: string }
-
-export function handle({ id }: Order): void {
-  if (id.startsWith("left")) throw new Error("No rate", { cause: new TypeError("ada@example.com") });
-  throw new Error("No rate", { cause: new TypeError("ada@example.com") });
-}`;
-
-describe.concurrent.for(["linked", "inline"])("of a minified app whose source map is %s", (sourcemap) => {
-  test("dead letters are grouped by file and line, and the log has frames and no message", async (t) => {
-    const folder = mkdtempSync(join(tmpdir(), "compiled app (1) "));
-    t.onTestFinished(() => rmSync(folder, { recursive: true }));
-    const [source, outfile] = [join(folder, "rates.ts"), join(folder, "dist/main.cjs")];
-    writeFileSync(source, SOURCE);
-    buildSync({ entryPoints: [source], outfile, format: "cjs", minify: true, sourcemap });
-    const { handle } = createRequire(import.meta.url)(outfile);
-    const system = await live(t, "postgres", { handle, attempts: 1 });
-    const lines = [];
-    await system.consume({ log: pino({}, { write: (line) => lines.push(line) }) });
-    for (const id of ["left-1", "left-2", "right"]) await system.place(id);
-    const counts = await until("all are dead", async () => {
-      const found = await summarizeLetters(system, {});
-      return found.reduce((sum, { count }) => sum + count, 0) === 3 && found;
+describe.concurrent.for(["linked", "inline"] as const)(
+  "of a minified app whose source map is %s",
+  (sourcemap) => {
+    test("dead letters are grouped by file and line, and the log has frames and no message", async (t) => {
+      const { source, handle } = minifiedHandler(t, sourcemap);
+      const system = await live(t, "postgres", { handle, attempts: 1 });
+      const lines = [];
+      await system.consume({ log: pino({}, { write: (line) => lines.push(line) }) });
+      for (const id of ["left-1", "left-2", "right"]) await system.place(id);
+      const counts = await until("all are dead", async () => {
+        const found = await summarizeLetters(system, {});
+        return found.reduce((sum, { count }) => sum + count, 0) === 3 && found;
+      });
+      t.expect(counts.map(({ thrownFrom, count }) => [thrownFrom, count])).toEqual([
+        [`${source}:4`, 2],
+        [`${source}:5`, 1],
+      ]);
+      const { stack } = (await showLetter(system, counts[1].firstId)).history[0];
+      t.expect(stack).toMatch(/^Error\n.*rates\.ts:5:\d+\)\nCaused by TypeError\n.*rates\.ts:5:/);
+      t.expect(stack).not.toMatch(/No rate|ada@/);
+      await until("it is logged", () => lines.some((line) => JSON.parse(line).stack === stack));
+      const author = { actor: "ada", reason: "Old" };
+      t.expect(await discard(system, { thrownFrom: `${source}:4` }, author)).toMatchObject({ discarded: 2 });
     });
-    t.expect(counts.map(({ thrownFrom, count }) => [thrownFrom, count])).toEqual([
-      [`${source}:4`, 2],
-      [`${source}:5`, 1],
-    ]);
-    const { stack } = (await showLetter(system, counts[1].firstId)).history[0];
-    t.expect(stack).toMatch(/^Error\n.*rates\.ts:5:\d+\)\nCaused by TypeError\n.*rates\.ts:5:/);
-    t.expect(stack).not.toMatch(/No rate|ada@/);
-    await until("it is logged", () => lines.some((line) => JSON.parse(line).stack === stack));
-    const author = { actor: "ada", reason: "Old" };
-    t.expect(await discard(system, { thrownFrom: `${source}:4` }, author)).toMatchObject({ discarded: 2 });
-  });
-});
+  },
+);
 
 test.for([
   ["query", (_, { query }) => query("select from nowhere")],
