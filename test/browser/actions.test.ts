@@ -78,7 +78,10 @@ test("a slow redrive shows wherever its letters do, keeps them, and adds up when
 
   // A form from before the run.
   await other.confirm("Discard", "They look like junk");
-  await other.sees(/on-call's redrive .* has yet to send 19 of these/);
+  await other.sees(
+    /nothing was done. You saw 20 dead letters, and 19 of them still wait.*on-call: dlq redrive/,
+  );
+  await other.sees("dead letters that a redrive has yet to send");
   await other.inspect("discard-refused");
   for (const [name, path] of [
     ["list", "/dead-letters"],
@@ -149,6 +152,7 @@ test("a body that is corrected into another group must be allowed to, and the au
   expect(await auditRow("It was for the other booking")).toMatch(
     /on-call.*edited order.*changed group from booking-a to booking-b.*corrected body/s,
   );
+  expect(await tab.text()).not.toContain("changed key");
 });
 
 test.for([

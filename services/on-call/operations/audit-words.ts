@@ -29,14 +29,22 @@ function pairs({ filter, ...rest }: Record<string, unknown>): string[] {
     });
 }
 
-function redriveWords({ count, of, halted, runsAs, ...rest }: Record<string, unknown>): string[] {
+function redriveWords({
+  count,
+  of,
+  halted,
+  correctedKey,
+  runsAs,
+  ...rest
+}: Record<string, unknown>): string[] {
   const results = Object.entries(RESULTS).flatMap(([result, words]) =>
     rest[result] ? `${number(Number(rest[result]))} ${words}` : [],
   );
   const sent = `sent ${number(Number(count))} of ${number(Number(of))}`;
   const others = Object.fromEntries(Object.entries(rest).filter(([name]) => !(name in RESULTS)));
-  const newKey = runsAs === rest.correctedKey ? {} : { runsAs };
-  return [sent, ...results, ...(halted ? [`halted: ${halted}`] : []), ...pairs({ ...others, ...newKey })];
+  const isRekeyed = correctedKey && correctedKey !== runsAs;
+  const key = isRekeyed ? { changedKey: `from ${correctedKey} to ${runsAs}` } : { key: runsAs ?? null };
+  return [sent, ...results, ...(halted ? [`halted: ${halted}`] : []), ...pairs({ ...others, ...key })];
 }
 
 /** A batch and a run have no name but their ID. Its end tells them apart, and a command needs all of it. */

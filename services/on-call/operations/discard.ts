@@ -188,11 +188,8 @@ export function discardWords(report: DiscardReport, { dryRun = false, hints = fa
   ];
 }
 
-export const discardPlanWords = ({ expected, siblings }: DiscardPlan, { hints = false } = {}): string[] => [
-  ...discardWords(expected, { dryRun: true, hints }),
-  ...(siblings > 0
-    ? [
-        `That counts ${number(siblings)} that you did not select: a job is given up with all of its dead letters.`,
-      ]
-    : []),
-];
+export function discardPlanWords({ expected, siblings }: DiscardPlan, { hints = false } = {}): string[] {
+  const lines = discardWords(expected, { dryRun: true, hints });
+  const note = `That counts ${number(siblings)} that you did not select: a job is given up with all of its dead letters.`;
+  return siblings > 0 ? lines.toSpliced(1, 0, note) : lines;
+}

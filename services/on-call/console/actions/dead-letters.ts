@@ -112,7 +112,7 @@ export const correctAction: Action = {
     return {
       seen: version,
       explanation: html`<p>Dead letter #${letter.id} runs with this body. It keeps its place in any group, unless the body names another.</p>
-        ${await claimOn(context, id)}${letter.reason && notice("warn", [letter.reason])}`,
+        ${await claimOn(context, id)}${letter.reason && notice("warn", [`Last error: ${letter.reason}`])}`,
       inputs: html`<label>Body<textarea name="body" rows="12" spellcheck="false" required>${fields.text("body") ?? letter.body}</textarea></label>
         <label class="choice"><input type="checkbox" name="newKey" ${fields.text("newKey") && "checked"}><span>Let it change the job's key, group, tenant or singleton.</span></label>`,
     };
