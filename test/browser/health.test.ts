@@ -6,6 +6,7 @@ import { defineApp, defineConsumer, defineEvent, defineSchedule, Unavailable } f
 import { setSchedulePaused } from "../../services/on-call/operations/schedules.ts";
 import { isolationGate } from "../../services/worker/protecting/isolation-gate.ts";
 import { startSes } from "../email/providers.ts";
+import { runCommand } from "../operations/running-shop.ts";
 import { type System, startSystem } from "../support/harness.ts";
 import { until } from "../support/until.ts";
 import { type Browser, openBrowser, serveConsole } from "./browser.ts";
@@ -171,6 +172,10 @@ test("SES throttling three emails in four, and SES hanging, are each named withi
   await until("the lane counts the refusals", async () => /[1-9][\d.]*\/s fail/.test(await lane.innerText()));
   expect(await lane.innerText()).not.toContain("drains in");
   await tab.inspect("health-ses");
+  expect(await runCommand(system, "status", "--check")).toMatchObject({
+    code: 3,
+    out: expect.stringMatching(/throttled: .*\n +Last error: .*Maximum sending rate exceeded/),
+  });
 
   await until("a hundred are owed", async () => {
     const [{ count }] = await system.rows("select count(*) from onceward.deliveries where consumer = 'hung'");

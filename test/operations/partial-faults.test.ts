@@ -35,8 +35,8 @@ const eventFor = (name: string, hasTenants = false) =>
     ...(hasTenants && { tenant: ({ tenant }) => tenant }),
   });
 
-function lanesOf(seed: number) {
-  const percents = fc.sample(fc.noBias(fc.integer({ min: 0, max: 99 })), { seed, numRuns: 20_000 });
+async function lanesOf(seed: number) {
+  const percents = await fc.sample(fc.noBias(fc.integer({ min: 0, max: 99 })), { seed, numRuns: 20_000 });
   const percent = () => percents.pop();
   function lane(
     name: string,
@@ -78,7 +78,7 @@ test.concurrent.for([
 ] as const)(
   "on %s, work that has grown for a minute is named with its cause, and a burst that drains is not",
   async ([, start, seed], { expect, onTestFinished }) => {
-    const { faulty, steady, burst, all } = lanesOf(seed);
+    const { faulty, steady, burst, all } = await lanesOf(seed);
     const app = defineApp({ name: "faults", consumers: all.map(({ consumer }) => consumer) });
     const system = await start(app);
     onTestFinished(() => system.close());

@@ -82,7 +82,7 @@ test("a tenant that stays down has its jobs dead-lettered, and on-call redrives 
     { count: 70, cause: "Its tenant has been down for longer than perTenant.maxDownSeconds." },
   ]);
   t.expect((await onceward("tenant", "list", "--failing")).out).toMatch(
-    /\norders +acme .* 5 at once +down since .*503$/,
+    /\norders +acme .* 5 at once +down since .*503\norders +other .* failing: 400$/,
   );
 
   isDown = false;

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { planApp } from "../../services/app/topology.ts";
 import { nextDueAt, pruneTimeTables, tickSchedule } from "../../services/events/time-duties.ts";
 import { defineApp, defineSchedule } from "../../services/index.ts";
@@ -146,6 +146,32 @@ test("the command pauses, runs and resumes a schedule, and audits it", async () 
   expect((await onceward("run", "daily", "--reason", "x")).error).toMatch(
     /no schedule "daily". Its schedules: nightly/,
   );
+});
+
+test("a run for a future time needs --future at a terminal, and only warns a script", async () => {
+  const topology = planned({});
+  await db.at("2031-01-02T01:00Z", topology);
+  const run = (day: string, ...more: string[]) =>
+    runCommand(
+      { ...db, topology },
+      "schedule",
+      "run",
+      "nightly",
+      "--reason",
+      "early",
+      "--time",
+      `2031-02-${day}T02:00Z`,
+      ...more,
+    );
+  const { isTTY } = process.stdin;
+  onTestFinished(() => void Object.assign(process.stdin, { isTTY }));
+
+  process.stdin.isTTY = true;
+  expect((await run("01")).error).toContain("30 days from now");
+  expect(await run("02", "--future")).toMatchObject({ code: 0, notes: "" });
+  process.stdin.isTTY = false;
+  expect(await run("03")).toMatchObject({ code: 0, notes: expect.stringContaining("32 days from now") });
+  expect((await db.sent()).slice(-2)).toEqual(["02-02T02:00", "02-03T02:00"]);
 });
 
 test("a schedule is forgotten only when it has been removed for as long as history is kept", async () => {
