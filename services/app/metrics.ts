@@ -72,7 +72,7 @@ export const CONSUMER_METRICS = {
     "onceward.consumer.stalled",
     "gauge",
     "None",
-    "1 while owed work is old or not moving, whatever the cause",
+    "1 while owed work is old, not moving or growing, whatever the cause",
   ),
   Paused: metric("onceward.consumer.paused", "gauge", "None", "1 while a person has paused the consumer"),
 };

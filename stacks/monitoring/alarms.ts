@@ -87,7 +87,7 @@ function* consumerAlerts(stage: Stage, plan: ConsumerPlan): Iterable<Alert> {
   if (stage.topology.app.supervisor === false) return;
   yield {
     name: "stalled",
-    meaning: "Work that is owed is old or not moving.",
+    meaning: "Work that is owed is old, not moving or growing.",
     ...atLeast(1, metric("Stalled"), 5),
   };
   yield {
