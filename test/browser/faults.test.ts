@@ -27,7 +27,7 @@ const SES = {
   "bad-address": /Illegal address|dead letters?/,
   throttle: /stalled.*Last error: .*Maximum sending rate exceeded/s,
   "daily-quota":
-    /the provider is down\s+Last error: .*Daily message quota exceeded.*ask AWS for a higher quota/s,
+    /the provider is down\s+Since .* UTC\s+Last error: .*Daily message quota exceeded.*ask AWS for a higher quota/s,
   paused: /Sending paused/,
   suspended: /Sending suspended/,
   "sending-disabled": /Email sending is disabled/,
