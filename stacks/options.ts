@@ -30,7 +30,7 @@ export interface ExistingDatabase {
   readonly ca?: string;
 }
 
-/** A Fargate service that runs several consumers in one process. docs/cost.md gives the defaults. */
+/** A Fargate service that runs several consumers in one process. docs/reference/stack-options.md has the defaults. */
 export interface SharedService {
   /** Their names, or "all" for each one on Fargate that no other shared service names. */
   readonly consumers: readonly string[] | "all";
@@ -54,7 +54,7 @@ export interface GitHubDeploys {
   readonly createOidcProvider?: boolean;
 }
 
-/** docs/stack-options.md lists each option's default and environment variable. */
+/** docs/reference/stack-options.md lists each option's default and environment variable. */
 export interface StackOptions {
   readonly stage?: string;
   readonly region?: string;

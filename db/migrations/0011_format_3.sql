@@ -24,7 +24,7 @@ BEGIN
         SELECT oid FROM pg_proc WHERE pronamespace = 'onceward'::regnamespace AND proname IN ('resolve_job', 'take_turn'))
       ELSE classid IN ('pg_rewrite'::regclass, 'pg_policy'::regclass, 'pg_publication_rel'::regclass) END;
   IF dependents IS NOT NULL THEN
-    RAISE 'These depend on tables that format 3 replaces: %. Drop them, migrate again, then create them on the new tables, which docs/upgrading.md lists',
+    RAISE 'These depend on tables that format 3 replaces: %. Drop them, migrate again, then create them on the new tables, which CHANGELOG.md lists',
       dependents USING ERRCODE = 'dependent_objects_still_exist';
   END IF;
 END $$;

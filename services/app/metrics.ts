@@ -1,5 +1,5 @@
 // Every metric, by the name under which processes print it for CloudWatch and the stacks' alarms read it. Dimensions there:
-// `App` (the topology's prefix) and, except for APP_METRICS, `Consumer`. docs/observability.md lists them for users.
+// `App` (the topology's prefix) and, except for APP_METRICS, `Consumer`. docs/reference/metrics.md lists them.
 
 export const METRIC_NAMESPACE = "Onceward";
 

@@ -8,7 +8,7 @@ export interface TenantLimits {
   maxDownSeconds: number;
 }
 
-/** What a consumer can tune. docs/configuration.md gives the reason for each default. */
+/** What a consumer can tune. docs/reference/definitions.md gives the reason for each default. */
 export interface Settings {
   /** Failures of its own that a job may have before it is a dead letter. */
   attempts: number;

@@ -96,6 +96,6 @@ export function queryableOf(tx: unknown, method: string, { onlyReads = false } =
     ? "a pg pool or client, or Drizzle's db or transaction"
     : "a Drizzle transaction, or a pg client after BEGIN";
   throw new TypeError(
-    `The first argument of ${method} must be ${wanted}. For another client, see docs/database-clients.md.`,
+    `The first argument of ${method} must be ${wanted}. For another client, see docs/guides/database-clients.md.`,
   );
 }

@@ -53,7 +53,7 @@ import { fitsInQueue, waitAfter, waitToReconcile } from "./waits.ts";
 
 // Every change of a job is decided here. The machine does no I/O: it is given the job, what
 // happened and the facts around it, and the store writes its decision in one transaction.
-// job.ts lists the states, and docs/architecture.md draws them.
+// job.ts lists the states, and docs/reference/architecture.md draws them.
 //
 // A job runs in steps, each under a lease whose number is the fence: an "attempt" (`handle` or
 // `perform`), "reconcile", "record", and "give_up" (`onGiveUp`). `endedBy` is set once the job has

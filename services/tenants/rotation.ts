@@ -15,7 +15,9 @@ import { changeTenants } from "./store.ts";
 import { calledOnTheirWay, givesUpBefore, joinedLine, opensAt, roomOf, type Tenant } from "./tenant.ts";
 
 // Work that waits for a tenant comes back through the queue, a few wake messages at a time. So the
-// queue stays short, and a new message of a quiet tenant has little in front of it.
+// queue stays short, and a new message of a quiet tenant has little in front of it. Tenants with
+// room are called longest unserved first. A worker that finishes a called job goes on with that
+// tenant's line for 100 ms, or for as long as the queue is empty, which saves a wake message a job.
 
 /** For all of a consumer's tenants together. */
 const MOST_CALLED = 50;

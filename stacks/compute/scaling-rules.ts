@@ -3,7 +3,7 @@ import { usableSlots } from "../../services/app/shared-service.ts";
 import type { ConsumerPlan } from "../../services/app/topology.ts";
 import type { ServicePlan } from "./service-plan.ts";
 
-// docs/scaling.md explains these rules, and `npm run simulate` is how their numbers were chosen.
+// docs/reference/scaling.md explains these rules, and `npm run simulate` is how their numbers were chosen.
 
 export interface ScalingRule {
   readonly name: string;

@@ -1,6 +1,6 @@
 # Plans each pull request, and plans and deploys each push to main. AWS trusts it through OIDC, so it
-# holds no key. It does nothing until the repository has its variables: see "GitHub Actions" in
-# node_modules/onceward/docs/deploy.md.
+# holds no key. It does nothing until the repository has its variables: see
+# node_modules/onceward/docs/operate/github-actions.md.
 name: Deploy
 
 on:
