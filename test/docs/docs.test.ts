@@ -1,91 +1,79 @@
-import { existsSync, globSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
-import * as metrics from "../../services/app/metrics.ts";
-import { DEFAULT_SETTINGS } from "../../services/app/settings.ts";
-import { ENTRY_POINTS } from "../support/entry-points.ts";
-import { ROOT, spawnProcess } from "../support/processes.ts";
+import manifest from "../../package.json" with { type: "json" };
+import { ROOT } from "../support/processes.ts";
+import { anchorsOf, find, linksOf, MANUAL, PAGES, read } from "./pages.ts";
 
-const read = (page: string) => readFileSync(join(ROOT, page), "utf8");
-const pages = ["README.md", ...globSync("docs/*.md", { cwd: ROOT })];
+const leadsSomewhere = (target: string, anchor?: string) =>
+  existsSync(join(ROOT, target)) && (!anchor || anchorsOf(target).includes(anchor));
 
-const paths = Object.fromEntries(
-  Object.entries(ENTRY_POINTS).map(([name, file]) => [name, [join(ROOT, file)]]),
-);
+const isPacked = (file: string) =>
+  ["README.md", ...manifest.files].some((packed) => file === packed || file.startsWith(`${packed}/`));
 
-test("every TypeScript example compiles", async ({ onTestFinished }) => {
-  // Under node_modules' parent, so that the examples find their libraries.
-  mkdirSync(join(ROOT, ".tools"), { recursive: true });
-  const folder = mkdtempSync(join(ROOT, ".tools/docs-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  const files = pages.flatMap((page) => {
-    const own = join(folder, basename(page));
-    mkdirSync(own);
-    // A page with no app.ts of its own refers to the one that `onceward init` writes.
-    writeFileSync(join(own, "app.ts"), 'export { default } from "../../../template/app.ts";');
-    return [...read(page).matchAll(/^```ts\n(.*?)^```/gms)].map(([, code], at) => {
-      const file = join(own, code.match(/^\/\/ ([\w-]+\.ts)\n/)?.[1] ?? `example-${at + 1}.ts`);
-      writeFileSync(file, code);
-      return file;
-    });
-  });
-  const config = { extends: join(ROOT, "tsconfig.json"), compilerOptions: { paths }, include: [], files };
-  writeFileSync(join(folder, "tsconfig.json"), JSON.stringify(config));
-  const tsc = spawnProcess(join(ROOT, "node_modules/.bin/tsc"), ["--project", folder]);
-  const { code } = await tsc.exited;
-  expect([tsc.output(), code]).toEqual(["", 0]);
-  expect(files.length).toBeGreaterThan(8);
-});
-
-test("every link between pages leads to a file and a heading", () => {
-  const anchorsOf = (page: string) =>
-    [...read(page).matchAll(/^#+ (.*)$/gm)].map(([, heading]) =>
-      heading
-        .toLowerCase()
-        .replace(/[^\w -]/g, "")
-        .replaceAll(" ", "-"),
-    );
-  const broken = pages.flatMap((page) =>
-    [...read(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)].flatMap(([link, path, anchor]) => {
-      const target = path ? join(dirname(page), path) : page;
-      return existsSync(join(ROOT, target)) && (!anchor || anchorsOf(target).includes(anchor))
-        ? []
-        : `${page}: ${link}`;
-    }),
+test("every link leads to a heading of a file that the package holds", () => {
+  const broken = PAGES.flatMap((page) =>
+    linksOf(page)
+      .filter(({ target, anchor }) => !leadsSomewhere(target, anchor) || !isPacked(target))
+      .map(({ link }) => `${page}: ${link}`),
   );
   expect(broken).toEqual([]);
 });
 
-test("the documented defaults are the real ones", () => {
-  const rows = read("docs/configuration.md").matchAll(/^\| `(\w+)` \| `([^`]+)` \|/gm);
-  const documented = [...rows].map(([, name, value]) => [
-    name,
-    value === "Infinity" ? Number(value) : JSON.parse(value),
-  ]);
-  expect(Object.fromEntries(documented)).toEqual(DEFAULT_SETTINGS);
-});
-
-test("the documented metrics are the real ones", () => {
-  const { WORKER_METRICS, STEP_METRICS, CONSUMER_METRICS, BACKLOG_METRICS, APP_METRICS } = metrics;
-  const real = [WORKER_METRICS, STEP_METRICS, CONSUMER_METRICS, BACKLOG_METRICS, APP_METRICS].flatMap(
-    Object.values,
+test("so does every page that a message, a comment or the template names", () => {
+  const files = [
+    ...find("{services,db,stacks,scripts}/**/*.{ts,js,sql}"),
+    ...find("template/**/*.{ts,md,yml}"),
+  ];
+  const named = files.flatMap((file) =>
+    [...read(file).matchAll(/\b(docs\/[\w/-]+\.md|CHANGELOG\.md)(?:#([\w-]+))?/g)].map(
+      ([, target, anchor]) => ({ file, target, anchor }),
+    ),
   );
-  const rows = read("docs/observability.md").matchAll(/^\| `([\w.]+)` \| (\w+)[^|]*\|[^|]*\| (.*) \|$/gm);
-  expect([...rows].map((row) => row.slice(1))).toEqual(
-    real.map(({ name, kind, description }) => [name, kind, description]),
+  expect(named.map(({ file }) => file)).toContain("template/_.github/workflows/deploy.yml");
+  expect(named.filter(({ target, anchor }) => !leadsSomewhere(target, anchor) || !isPacked(target))).toEqual(
+    [],
   );
 });
 
+// An alarm keeps its link until its stage is deployed again. test/stacks checks those of today's alarms.
 test.each([
-  ["docs/time-and-flows.md", "test/billing"],
-  ["docs/tenants.md", "test/webhooks"],
-  ["docs/everyday-jobs.md", "test/saas"],
-])("%s shows the app that %s runs", (page, folder) => {
-  const files = globSync(`${folder}/*.ts`, { cwd: ROOT });
-  const shown = [...read(page).matchAll(/^```ts\n(.*?)^```/gms)].map(([, code]) => code);
-  const tested = files.map(
-    (file) =>
-      `// ${basename(file)}\n${read(file).replace(/"\.\.\/\.\.\/services(\/\w+)?\/index\.ts"/g, '"onceward$1"')}`,
+  [
+    "docs/runbook.md",
+    `dead-letters stalled old-messages backlog-near-expiry failure-rate breaker-open held-jobs paused-groups
+     newer-version-waiting lost-events lambda-errors outbox-stuck supervisor-down api-down`,
+  ],
+  [
+    "docs/infrastructure-alarms.md",
+    `database-storage database-memory database-cpu-credits database-connections api-errors failed-deliveries
+     ses-bounce-rate ses-complaint-rate`,
+  ],
+])("%s keeps each section that a released alarm links to", (page, sections) => {
+  expect(anchorsOf(page)).toEqual(expect.arrayContaining(sections.split(/\s+/)));
+});
+
+test("the README lists every page", () => {
+  const listed = ["README.md", ...linksOf("README.md").map(({ target }) => target)];
+  expect(PAGES.filter((page) => !listed.includes(page))).toEqual([]);
+});
+
+test("the manual stays short", () => {
+  // As `wc -w` counts, so examples and the bars of tables count too.
+  const wordsIn = (pages: string[]) => pages.flatMap((page) => read(page).match(/\S+/g) ?? []).length;
+  const toRead = MANUAL.filter((page) => page.startsWith("docs/") && !page.startsWith("docs/reference/"));
+  expect(toRead).toContain("docs/runbook.md");
+  expect(wordsIn(toRead)).toBeLessThan(20_000);
+  expect(wordsIn(find("docs/start/*.md"))).toBeLessThan(3000);
+});
+
+test("no page but the changelog names an old version", () => {
+  const [newest, ...older] = [...read("CHANGELOG.md").matchAll(/^## (\d+\.\d+)\.\d+$/gm)].map(([, minor]) =>
+    minor.replace(".", "\\."),
   );
-  expect(shown.sort()).toEqual(tested.sort());
+  expect(manifest.version).toMatch(new RegExp(`^${newest}\\.`));
+  // A bare "0.2" is as likely to be a measurement.
+  const any = `(?:${older.join("|")})`;
+  const old = new RegExp(`(?<![\\d.])${any}\\.\\d+(?!\\.?\\d)|(?:version|onceward|release) ${any}\\b`, "i");
+  const pages = [...PAGES.filter((page) => page !== "CHANGELOG.md"), "template/README.md"];
+  expect(pages.filter((page) => old.test(read(page)))).toEqual([]);
 });

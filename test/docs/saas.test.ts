@@ -8,7 +8,7 @@ import { weeklyReport } from "../saas/reports.ts";
 import { pageEdited } from "../saas/search.ts";
 import { syncAsked } from "../saas/sync.ts";
 
-// Plays the guides of docs/everyday-jobs.md.
+// Plays the examples that the guides take from test/saas.
 
 const written = [];
 const failing = new Set(["kept/2", "dropped/1"]);
