@@ -35,7 +35,7 @@ const charges = defineConsumer({
   async perform(order, { client, idempotencyKey, signal }) {
     const body = JSON.stringify(order);
     const response = await client(`/charges/${idempotencyKey}`, { method: "PUT", body, signal });
-    if (response.status === 429) throw new RetryLater("Throttled.", { seconds: 5 });
+    if (response.status === 429) throw new RetryLater("Throttled.", { seconds: 5, cause: response.status });
     if (response.status === 400) throw new NotPerformed("The provider refused the request.");
     if (!response.ok) throw new Error(`The provider answered ${response.status}.`);
     return charge.parse(await response.json());
