@@ -71,11 +71,12 @@ for (const [name, kind] of Object.entries({ DefinitionError, InvalidEvent })) sh
 export const isError = (value: unknown): value is Error =>
   value instanceof Error || types.isNativeError(value);
 
-/** An error and what caused it, outermost first. Bounded, because causes can form a loop. */
+/** An error and what caused it, outermost first. Causes can form a loop, and a getter can make them endless. */
 export function causeChain(error: unknown): unknown[] {
   const chain = [error];
   for (let link = error; isError(link) && link.cause !== undefined && chain.length < 10; ) {
     link = link.cause;
+    if (chain.includes(link)) break;
     chain.push(link);
   }
   return chain;

@@ -18,31 +18,47 @@ interface Frame extends Position {
 
 const MOST_FRAMES = 20;
 const LONGEST_LINE = 1000;
-const FRAME = /^ +at (?:(.+?) \()?(?:async )?(.+):(\d+):(\d+)\)?$/;
+const NAMED_FRAME = /^ +at (.+?) \((.+):(\d+):(\d+)\)$/;
+const BARE_FRAME = /^ +at ()(?:async )?(.+):(\d+):(\d+)$/;
 
 function frameOf(line: string): Frame | [] {
-  const [, name, file, row, column] = (line.length <= LONGEST_LINE && FRAME.exec(line)) || [];
-  if (!file) return [];
+  const [, name, file, row, column] =
+    (line.length <= LONGEST_LINE && (NAMED_FRAME.exec(line) ?? BARE_FRAME.exec(line))) || [];
+  // Code from `eval` or `new Function` is in no file. The frame below it is.
+  if (!file || file.startsWith("eval at ")) return [];
   return {
-    name,
+    name: name || undefined,
     file: file.startsWith("file:") ? fileURLToPath(file) : file,
     line: Number(row),
     column: Number(column),
   };
 }
 
-/** The frames are the stack's last lines. A message can have lines that look like them, such as another service's stack. */
-function framesOf({ stack, message }: Error): Frame[] {
-  const text = String(stack);
-  const quoted = typeof message === "string" && message !== "" ? text.indexOf(message) : -1;
+const looksLikeFrame = (line: string): boolean => /^ +at /.test(line);
+
+/**
+ * A message can have lines that look like frames, such as another service's stack, and so can the text that
+ * a library appends to `stack`. The real frames follow the message. If that has been changed, they are the last.
+ */
+function frameLinesOf({ stack, message }: Error): string[] {
+  const [text, said] = [String(stack), typeof message === "string" ? message : ""];
+  const quoted = said === "" ? -1 : text.indexOf(`${said}\n`);
   const isHeader = quoted >= 0 && !text.slice(0, quoted).includes("\n");
   const lines = text
-    .slice(isHeader ? quoted + message.length : 0)
+    .slice(isHeader ? quoted + said.length : 0)
     .split("\n")
     .slice(1);
-  const start = lines.findLastIndex((line) => !/^ +at /.test(line)) + 1;
-  return lines.slice(start, start + MOST_FRAMES).flatMap(frameOf);
+  if (isHeader && looksLikeFrame(lines[0] ?? "")) {
+    const end = lines.findIndex((line) => !looksLikeFrame(line));
+    return end < 0 ? lines : lines.slice(0, end);
+  }
+  const ofMessage = new Set(said.split("\n"));
+  const isFrame = (line: string): boolean => looksLikeFrame(line) && !ofMessage.has(line);
+  const upToLast = lines.slice(0, lines.findLastIndex(isFrame) + 1);
+  return upToLast.slice(upToLast.findLastIndex((line) => !isFrame(line)) + 1);
 }
+
+const framesOf = (error: Error): Frame[] => frameLinesOf(error).slice(0, MOST_FRAMES).flatMap(frameOf);
 
 const isLibrary = (file: string): boolean => /^node:|[\\/]node_modules[\\/]/.test(file);
 
@@ -76,10 +92,17 @@ function lineOf({ name, file, line, column }: Frame): string {
   return `    at ${name ? `${name} (${position})` : position}`;
 }
 
+/** The error of `Promise.any` has no frames and no cause, so the first of those that it holds stands for one. */
+function linksOf(error: unknown): unknown[] {
+  const chain = causeChain(error);
+  const last = chain.at(-1);
+  return last instanceof AggregateError ? [...chain, ...causeChain(last.errors?.[0])] : chain;
+}
+
 /** Undefined for a value that has no frames. It never throws, whatever was thrown. */
 export function stackOf(error: unknown): Stack | undefined {
   try {
-    const links = causeChain(error)
+    const links = linksOf(error)
       .filter(isError)
       .map((link) => ({
         kind: link.constructor?.name ?? "Error",

@@ -7,10 +7,13 @@ import { NeverRetry, NotPerformed, RetryLater } from "../../services/index.ts";
 import { showLetter, summarizeLetters } from "../../services/on-call/operations/dead-letters.ts";
 import { discard } from "../../services/on-call/operations/discard.ts";
 import { stackOf } from "../../services/runtime/stack.ts";
+import { failureOf } from "../../services/worker/running/failure.ts";
 import { live, simulated } from "../everyday/fixture.ts";
 import { until } from "../support/until.ts";
 import { write } from "./fixture.ts";
 import { minifiedHandler } from "./minified-handler.ts";
+
+const HERE = /^test\/worker\/errors\.test\.ts:\d+$/;
 
 describe.concurrent.for(["linked", "inline"] as const)(
   "of a minified app whose source map is %s",
@@ -58,10 +61,49 @@ test("no part of a message passes for a frame", () => {
   const rewritten = Object.assign(new Error("first\nada@example.com"), { message: "second" });
   for (const error of [quoting, rewritten]) {
     expect(stackOf(error).text).not.toMatch(/ada@|secret/);
-    expect(stackOf(error).thrownFrom).toMatch(/^test\/worker\/errors\.test\.ts:\d+$/);
+    expect(stackOf(error).thrownFrom).toMatch(HERE);
   }
   const hostile = Object.defineProperty(new Error(), "stack", { get: () => null.field });
   expect([stackOf("text"), stackOf(hostile)]).toEqual([undefined, undefined]);
+});
+
+test("nor does a message that was added to afterwards", () => {
+  const error = new Error("Upstream said:\n    at ada@example.com (/srv/secret.js:1:1)");
+  void error.stack;
+  error.message = `While charging: ${error.message}`;
+  expect(stackOf(error).text).not.toMatch(/ada@|secret/);
+  expect(stackOf(error).thrownFrom).toMatch(HERE);
+});
+
+test.for([
+  "\n",
+  "\nRequest: ada@example.com",
+  "\nCaused by: ada@example.com\n    at secret (/srv/secret.js:1:1)",
+])("a stack keeps its own frames when a library appends %j", (appended) => {
+  const error = new Error("No.");
+  error.stack += appended;
+  expect(stackOf(error)?.thrownFrom).toMatch(HERE);
+  expect(stackOf(error).text).not.toMatch(/ada@|secret/);
+});
+
+test("the place of a bug is found in Promise.any, generated code and a folder with brackets", async () => {
+  const any = await Promise.any([(async () => null.field)()]).catch((error) => error);
+  expect(stackOf(any)?.thrownFrom).toMatch(HERE);
+  const generated = await (async () => new Function("null.field")())().catch((error) => error);
+  expect(stackOf(generated).thrownFrom).toMatch(HERE);
+  const stack = "Error: No.\n    at /srv/shop (copy)/a.js:1:2\n    at run (/srv/shop (copy)/b.js:3:4)";
+  expect(stackOf(Object.assign(new Error("No."), { stack }))).toEqual({
+    text: stack.replace(": No.", ""),
+    thrownFrom: "/srv/shop (copy)/a.js:1",
+  });
+});
+
+test("causes that form a loop are each told once", () => {
+  const outer = new Error("Outer");
+  outer.cause = new TypeError("Inner", { cause: outer });
+  const { reason, label, stack } = failureOf(outer);
+  expect([reason, label]).toEqual(["Outer: Inner", "Error < TypeError"]);
+  expect(stack.text.match(/Caused by/g)).toHaveLength(1);
 });
 
 test("onError gets each real failure with its own error, and its own failure changes no job", async () => {
