@@ -208,3 +208,16 @@ test("no mistake in around makes a failed job done, or repeats or loses a call",
     ["failsAfter", "hurries", "repeats"],
   ]);
 });
+
+test("an around that hangs after its step neither loses a result nor makes a refusal unknown", async (t) => {
+  const perform = ({ id }) => (id === "refused" ? Promise.reject(new NeverRetry("No.")) : id);
+  const around = (_, next) => next().finally(() => new Promise(() => {}));
+  const record = (_, result, context) => write({ id: result }, context);
+  const system = await live(t, "postgres", { perform, record, timeoutSeconds: 5 }, { around });
+  await Promise.all([system.consume(), system.place("made"), system.place("refused")]);
+  await system.jobIs("orders", "made", "done", 15_000);
+  await system.jobIs("orders", "refused", "exhausted", 15_000);
+  expect([...(await system.kinds("made")), ...(await system.kinds("refused"))]).not.toContain("unknown");
+  expect(await system.effects()).toEqual(["made"]);
+  expect(system.logs.map(({ msg }) => msg)).toContain("around failed after its step");
+});
