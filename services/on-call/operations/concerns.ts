@@ -77,6 +77,19 @@ function stallWords(stall: Stall): Pick<Concern, "text" | "advice" | "since"> {
         text: `behind: some work has waited ${duration(stall.seconds)}`,
         advice: "If jobs fail, fix the cause. Otherwise raise its concurrency, tasks or rate limit.",
       };
+    case "backlog": {
+      const waiting = `behind: ${counted(stall.messages, "message")} in its queue`;
+      return stall.hasWorkers
+        ? {
+            text: `${waiting}, and its workers do not take them as they come`,
+            advice:
+              "With no supervisor, nothing records whether the queue grows. If it does, raise its concurrency, tasks or rate limit.",
+          }
+        : {
+            text: `${waiting}, and no worker has been at work for 30 s`,
+            advice: "See that its workers run. If they do, an earlier job of the same group may be waiting.",
+          };
+    }
     case "no_reports":
       return {
         text: `stalled: SES has reported none of the latest emails of ${stall.sender}`,
@@ -138,7 +151,7 @@ function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<C
     const since = breaker.since ?? undefined;
     yield { kind: "breaker", consumer, text: `circuit breaker open: ${reason}`, since, ...error, advice };
   } else if (stall) {
-    const isFromErrors = stall.kind === "no_result" || stall.kind === "old";
+    const isFromErrors = ["no_result", "old", "backlog"].includes(stall.kind);
     yield { kind: "stalled", consumer, ...stallWords(stall), ...(isFromErrors && error), command };
   } else if (growth) {
     yield { kind: "growing", consumer, ...growthWords(growth, error), command };

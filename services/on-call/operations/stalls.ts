@@ -26,6 +26,8 @@ const FAILING = { seconds: 300, fewest: 5, share: 0.1, latestSeconds: 60 };
 export const NO_PROGRESS_SECONDS = 300;
 /** A worker shares an error a moment after it met it. */
 const SHARING_SECONDS = 5;
+/** With no samples to show a trend, a queue in which messages wait this long is not being kept up with. */
+const UNSAMPLED = { waitSeconds: 10, fewestMessages: 3 };
 
 export type Stall =
   /** Messages wait, and no worker takes or finishes any. */
@@ -38,6 +40,8 @@ export type Stall =
   | { readonly kind: "no_result" }
   /** Some work gets done, and some has waited too long. */
   | { readonly kind: "old"; readonly seconds: number }
+  /** The app has no supervisor, so only the queue's present depth is known. */
+  | { readonly kind: "backlog"; readonly messages: number; readonly hasWorkers: boolean }
   | { readonly kind: "no_reports"; readonly sender: string };
 
 export interface Progress {
@@ -80,6 +84,18 @@ function stallOf(
   return seconds >= worryingAge(settings) ? { kind: "old", seconds } : null;
 }
 
+/** It cannot tell a burst from growth, and would rather warn of both than be green through either. */
+function unsampledStall(messages: number, buckets: readonly ActivityBucket[], now: Date): Stall | null {
+  if (messages === 0) return null;
+  const recent = within(buckets, STILL_SECONDS, now);
+  const [working, deleted] = [total(recent, "working"), total(recent, "deleted")];
+  if (working + deleted === 0) return { kind: "backlog", messages, hasWorkers: false };
+  // Workers that are all in long jobs receive nothing, and so report no wait.
+  const waited = Math.max(deleted === 0 ? working : 0, ...recent.map(({ waitedSeconds }) => waitedSeconds));
+  const isBehind = messages >= UNSAMPLED.fewestMessages && waited >= UNSAMPLED.waitSeconds;
+  return isBehind ? { kind: "backlog", messages, hasWorkers: true } : null;
+}
+
 function failingOf(buckets: readonly ActivityBucket[], now: Date): Progress["failing"] {
   const [longer, latest] = [FAILING.seconds, FAILING.latestSeconds].map((seconds) => {
     const some = within(buckets, seconds, now);
@@ -118,8 +134,12 @@ const isExplained = (fleet: FleetState | undefined, now: Date): boolean =>
       (fleet?.resumedAt && secondsBetween(fleet.resumedAt, now) < STILL_SECONDS),
   );
 
-/** By consumer. */
-export async function readProgress(db: Database, topology: Topology): Promise<Map<string, Progress>> {
+/** By consumer. `backlogs` is for an app with no supervisor to sample its queues: what waits in each now. */
+export async function readProgress(
+  db: Database,
+  topology: Topology,
+  backlogs?: ReadonlyMap<string, number>,
+): Promise<Map<string, Progress>> {
   const now = await databaseNow(db);
   const names = consumerNames(topology);
   const since = new Date(now.getTime() - FAILING.seconds * 1000);
@@ -139,6 +159,7 @@ export async function readProgress(db: Database, topology: Topology): Promise<Ma
     const stall =
       reportedStall(fleet, buckets) ??
       stallOf(plan, buckets, retries, now) ??
+      unsampledStall(backlogs?.get(name) ?? 0, buckets, now) ??
       (lacksReports ? { kind: "no_reports", sender } : null);
     const quota = quotaShareOf(topology.app, definition)?.perSecond ?? Number.POSITIVE_INFINITY;
     const limit = Math.min(settings.rateLimitPerSecond, quota);

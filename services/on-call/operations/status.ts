@@ -168,6 +168,10 @@ async function readStored(context: Context, queues: Promise<(QueueStatus | null)
   const { pool, topology } = context;
   const at = await inTransaction(pool, databaseNow);
   const names = consumerNames(topology);
+  const backlogs =
+    topology.app.supervisor === false
+      ? new Map((await queues).map((queue, index) => [names[index] as string, queue?.backlog ?? 0]))
+      : undefined;
   // In a large incident each of these takes a while, so they run side by side.
   const [tenants, schedules, trouble, removed, stranded, missing, more] = await Promise.all([
     listTenants(context, { failing: true }, TENANTS_NAMED),
@@ -188,7 +192,7 @@ async function readStored(context: Context, queues: Promise<(QueueStatus | null)
       resent: await resentSince(db, names, ago(at, SETTLED_WINDOW_SECONDS)),
       fleets: await fleetStates(db),
       lag: await outboxLag(db),
-      progress: await readProgress(db, topology),
+      progress: await readProgress(db, topology, backlogs),
     })),
   ]);
   const { activity, open, settled, resent, fleets, lag, progress, published } = more;

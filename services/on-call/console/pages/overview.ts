@@ -85,8 +85,8 @@ function lane({ name, queue, work, drain, quota }: ConsumerStatus, plan: Consume
   ]
     .filter(Boolean)
     .join("; ");
-  const lag =
-    work?.stall && work.stall.kind !== "old" ? "stalled" : (work?.stall ?? work?.growth) && "behind";
+  const isStill = work?.stall && work.stall.kind !== "old" && work.stall.kind !== "backlog";
+  const lag = isStill ? "stalled" : (work?.stall ?? work?.growth) && "behind";
   const toggle = work?.paused ? "Resume" : "Pause";
   // Only `publish` knows what was sent, so nothing can be owed for another producer's events.
   const isExternal = plan.definition.events.every((event) => event.external);

@@ -1,0 +1,51 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, test } from "vitest";
+import { concernsOf } from "../../services/on-call/operations/concerns.ts";
+import { readStatus } from "../../services/on-call/operations/status.ts";
+import { until } from "../support/until.ts";
+import { gate, ids, order, start } from "../worker/fixture.ts";
+
+const concerns = async (system) => concernsOf(await readStatus(system));
+
+const counted = (system, counter: string, count: number) =>
+  until(`workers have counted ${count} as ${counter}`, async () => {
+    const [{ sum }] = await system.rows(`select sum(${counter}) from onceward.activity`);
+    return Number(sum) >= count;
+  });
+
+describe.concurrent("with no supervisor", () => {
+  const ALONE = { app: { supervisor: false } };
+
+  test("messages that no worker takes need a person, until one has", async (t) => {
+    const system = await start(t, {}, ALONE);
+    t.expect(await concerns(system)).toEqual([]);
+    await system.send("orders", order("a"));
+    t.expect(await concerns(system)).toMatchObject([
+      { kind: "stalled", text: "behind: 1 message in its queue, and no worker has been at work for 30 s" },
+    ]);
+    await system.consume();
+    await system.drained("orders");
+    t.expect(await concerns(system)).toEqual([]);
+  });
+
+  test.for([
+    ["too slow", () => sleep(500)],
+    ["all in long jobs", (done) => done],
+  ] as const)("a new backlog is no concern, and is one once workers are %s for it", async ([, work], t) => {
+    const done = gate();
+    const system = await start(t, { concurrency: 1, timeoutSeconds: 100, handle: () => work(done) }, ALONE);
+    await system.consume();
+    await system.send(
+      "orders",
+      ids(100).map((id) => order(id)),
+    );
+    try {
+      await counted(system, "working", 1);
+      t.expect(await concerns(system)).toEqual([]);
+      const found = await until("it is a concern", async () => (await concerns(system))[0], 25_000);
+      t.expect(found.text).toMatch(/^behind: \d+ messages in its queue, and its workers/);
+    } finally {
+      done.open();
+    }
+  });
+});
