@@ -47,13 +47,16 @@ export class NeverRetry extends Error {
 export class RetryLater extends Error {
   override readonly name = "RetryLater";
   readonly seconds: number;
+  /** Whether the wait is part of the job, as in polling, and so no trouble for on-call. */
+  readonly planned: boolean | undefined;
 
-  constructor(message: string, options: ErrorOptions & { seconds: number }) {
+  constructor(message: string, options: ErrorOptions & { seconds: number; planned?: boolean }) {
     super(message, options);
     if (!Number.isFinite(options.seconds) || options.seconds < 0) {
       throw new RangeError(`RetryLater needs "seconds" of 0 or more, not ${options.seconds}.`);
     }
     this.seconds = options.seconds;
+    this.planned = options.planned;
   }
 }
 

@@ -99,10 +99,8 @@ export interface Failure {
   /** The database failed under the job's own code, in a way that the job might have caused. */
   readonly interrupted?: boolean;
   readonly waitSeconds?: number;
-  /** The handler asked for a long wait, and named no error as its cause. */
+  /** The handler asked for a wait that is part of its job, and no sign of trouble. */
   readonly isPlanned?: boolean;
-  /** The handler asked for a wait because of an error, as when it is throttled. One that polls names none. */
-  readonly isThrottled?: boolean;
   /** What the failure says of the job's tenant, if anything. */
   readonly tenantWas?: "silent" | "answering";
   /** For the database only: it may quote the message. */

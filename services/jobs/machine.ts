@@ -628,7 +628,7 @@ function failed(it: Case, job: JobRow, { delivery, lease, failure: told, result 
     label,
     reason,
     isSetback,
-    isPutOff: isSetback && !hasFailed && (blame === "dependency" || failure.isThrottled),
+    isPutOff: isSetback && !hasFailed && (blame === "dependency" || blame === "later"),
     ...(isReal && { failure }),
   });
 

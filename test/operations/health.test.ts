@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test } from "vitest";
+import { RetryLater } from "../../services/index.ts";
 import { concernsOf } from "../../services/on-call/operations/concerns.ts";
 import { readStatus } from "../../services/on-call/operations/status.ts";
 import { until } from "../support/until.ts";
@@ -47,5 +48,38 @@ describe.concurrent("with no supervisor", () => {
     } finally {
       done.open();
     }
+  });
+});
+
+describe.concurrent("a consumer whose jobs each wait three times", () => {
+  async function afterWaits(t, options: object) {
+    const tries = new Map<string, number>();
+    function handle({ id }) {
+      tries.set(id, (tries.get(id) ?? 0) + 1);
+      if (tries.get(id) <= 3) throw new RetryLater("Not now.", { seconds: 0.1, ...options });
+    }
+    const system = await start(t, { handle }, { driver: "postgres" });
+    await Promise.all([system.consume(), system.supervisor()]);
+    await system.send(
+      "orders",
+      ids(4).map((id) => order(id)),
+    );
+    await counted(system, "completed", 4);
+    await until("the supervisor is seen", async () => (await readStatus(system)).supervisorSeen);
+    return concerns(system);
+  }
+
+  test.for([{}, { cause: 429 }])("is failing, with its error, if RetryLater has %j", async (options, t) => {
+    t.expect(await afterWaits(t, options)).toMatchObject([
+      {
+        kind: "failing",
+        text: t.expect.stringMatching(/^12 of 16 attempts/),
+        lastError: t.expect.stringContaining("Not now."),
+      },
+    ]);
+  });
+
+  test("is well if the waits are planned", async (t) => {
+    t.expect(await afterWaits(t, { planned: true })).toEqual([]);
   });
 });

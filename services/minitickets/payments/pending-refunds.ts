@@ -20,5 +20,8 @@ export async function awaitRefund(
   if (found.result.state !== "pending") return found.result;
   const ageSeconds = (Date.now() - pendingSince.getTime()) / 1000;
   const seconds = Math.min(LONGEST_WAIT_SECONDS, Math.max(SHORTEST_WAIT_SECONDS, ageSeconds / 2));
-  throw new RetryLater(`The refund is pending at Stripe: ${found.result.reason}.`, { seconds });
+  throw new RetryLater(`The refund is pending at Stripe: ${found.result.reason}.`, {
+    seconds,
+    planned: true,
+  });
 }

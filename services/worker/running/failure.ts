@@ -65,8 +65,8 @@ const waitsTooLong = (error: unknown): error is RetryLater =>
 /** A shorter wait that is asked for again and again is more likely a provider's throttling. */
 const PLANNED_SECONDS = 60;
 
-const isPlanned = ({ seconds, cause }: RetryLater): boolean =>
-  seconds >= PLANNED_SECONDS && cause === undefined;
+const isPlanned = ({ planned, seconds, cause }: RetryLater): boolean =>
+  planned ?? (seconds >= PLANNED_SECONDS && cause === undefined);
 
 function blameOf(error: unknown): Blame {
   if (error instanceof NeverRetry) return "hopeless";
@@ -117,7 +117,6 @@ export function failureOf(error: unknown, { unknown = false } = {}): Failure {
       interrupted: error instanceof ConnectionLost,
       waitSeconds: blame === "later" ? (error as RetryLater).seconds : undefined,
       isPlanned: blame === "later" && isPlanned(error as RetryLater),
-      isThrottled: blame === "later" && (error as RetryLater).cause !== undefined,
       reason: storableReason(mistake + messageOf(error)),
       label: labelOf(error),
       // A wait is no failure, and may come thousands of times a second.
