@@ -3,7 +3,9 @@ import { describe, test } from "vitest";
 import { RetryLater } from "../../services/index.ts";
 import { concernsOf } from "../../services/on-call/operations/concerns.ts";
 import { readStatus } from "../../services/on-call/operations/status.ts";
+import { pauseTenant } from "../../services/on-call/operations/tenants.ts";
 import { until } from "../support/until.ts";
+import { AUTHOR, startTenants } from "../tenants/fixture.ts";
 import { gate, ids, order, start } from "../worker/fixture.ts";
 
 const concerns = async (system) => concernsOf(await readStatus(system));
@@ -82,4 +84,18 @@ describe.concurrent("a consumer whose jobs each wait three times", () => {
   test("is well if the waits are planned", async (t) => {
     t.expect(await afterWaits(t, { planned: true })).toEqual([]);
   });
+});
+
+test("a paused tenant's growing line is put down to the pause, and not to its limits", async (t) => {
+  const system = await startTenants(t);
+  await pauseTenant(system, { consumer: "orders", tenant: "acme" }, AUTHOR);
+  await system.consume();
+  await system.flood("acme", 12);
+  await system.inLine(12);
+  await system.rows(`
+    insert into onceward.activity (consumer, bucket, waiting, backlog)
+    select 'orders', date_bin('10 seconds', now(), 'epoch') - ago * interval '10 seconds', 12 - 2 * ago, 0
+    from generate_series(0, 5) ago
+    on conflict (consumer, bucket) do update set waiting = excluded.waiting, backlog = 0`);
+  t.expect((await concerns(system)).map(({ text }) => text)).toEqual(["acme is paused with 12 waiting"]);
 });

@@ -4,6 +4,7 @@ import type { Growth } from "./growth.ts";
 import { leftoverWords } from "./removed-consumers.ts";
 import type { Stall } from "./stalls.ts";
 import type { ConsumerStatus, Status } from "./status.ts";
+import type { TenantStatus } from "./tenants.ts";
 
 /** The relay normally publishes within a second. */
 const OUTBOX_STUCK_SECONDS = 60;
@@ -137,6 +138,11 @@ function growthWords(
   }
 }
 
+/** The tenant's own concern says so, and higher limits would not help. */
+const isFromPause = ({ cause }: Growth, stopped: readonly TenantStatus[]): boolean =>
+  cause.kind === "tenant" &&
+  stopped.some(({ tenant, state }) => tenant === cause.tenant && state === "paused");
+
 /** Whether its work is getting done. */
 function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<Concern> {
   if (!work) return;
@@ -153,7 +159,7 @@ function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<C
   } else if (stall) {
     const isFromErrors = ["no_result", "old", "backlog"].includes(stall.kind);
     yield { kind: "stalled", consumer, ...stallWords(stall), ...(isFromErrors && error), command };
-  } else if (growth) {
+  } else if (growth && !isFromPause(growth, stoppedTenants)) {
     yield { kind: "growing", consumer, ...growthWords(growth, error), command };
   } else if (failing) {
     const span = failing.seconds > 60 ? `${failing.seconds / 60} minutes` : "minute";
