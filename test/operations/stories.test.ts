@@ -68,6 +68,15 @@ describe.concurrent("a story", () => {
     });
   });
 
+  test("is found by an address that is stored as it was typed, and pasted with a name", async (t) => {
+    const system = await start(t, { handle() {} }, ON_POSTGRES);
+    for (const address of ["Ada@Example.com", "o’brien@example.com", "jörg@example.com"]) {
+      await addJob(system, address, { state: "waiting" });
+      for (const pasted of [`Someone <${address}>`, `mailto:${address}`])
+        t.expect.soft((await readStory(system, pasted)).jobs, pasted).toMatchObject([{ key: address }]);
+    }
+  });
+
   test("a tenant's name loses its spaces in a filter, unless a tenant has them", async (t) => {
     const system = await start(t, { handle() {} }, ON_POSTGRES);
     for (const tenant of ["acme", "acme "])

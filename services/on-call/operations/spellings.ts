@@ -16,12 +16,18 @@ export function spellingsOf(text: string): string[] {
   return [...new Set([text, trimmed, withLowerUuids])];
 }
 
-/** An address as apps store it: with no name or curly apostrophe, in either case, and its domain in either form. */
-function addressSpellingsOf(text: string): string[] {
+/** With no curly apostrophe, and its domain in either form. */
+function tidiedAddressesOf(text: string): string[] {
   const parsed = parseAddress(text);
   if (!("address" in parsed)) return [];
   const [local, domain = ""] = parsed.address.split("@");
-  return [parsed.address, `${local}@${domainToUnicode(domain)}`].flatMap((one) => [one, one.toLowerCase()]);
+  return [parsed.address, `${local}@${domainToUnicode(domain)}`];
+}
+
+/** An address as apps store it: with no name, as it was written or tidied, and in either case. */
+function addressSpellingsOf(text: string): string[] {
+  const written = /(?:<|^\s*mailto:)([^\s<>@]+@[^\s<>@]+)>?\s*$/i.exec(text)?.slice(1) ?? [];
+  return [...written, ...tidiedAddressesOf(text)].flatMap((one) => [one, one.toLowerCase()]);
 }
 
 /** A search only reads, so it may take more guesses than a change. */
