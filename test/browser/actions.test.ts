@@ -191,7 +191,7 @@ test("running a schedule shows the event first, questions a future time, and the
   await tab.sees(key);
   expect(await desk.audited("Statements were lost")).toEqual([]);
   await tab.submit.click();
-  await tab.sees("Published a tick of statements for 2020-03-01T02:00:00Z.");
+  await tab.sees("Published a tick of statements for 2020-03-01 02:00:00 UTC.");
   await tab.inspect("schedule-ran");
   await desk.system.jobIs("invoices", key, "done");
   await tab.follow("Continue");
@@ -233,7 +233,7 @@ test("a tenant's pause names its consumer, and a redrive that meets it says so a
 
   await page.goto("/confirm/redrive?tenant=acme");
   await tab.confirm("Redrive", "It has a new address");
-  await tab.sees(/2 wait because the tenant acme is paused in hooks, since .* \(They asked\)/);
+  await tab.sees(/2 wait because the tenant acme is paused in hooks, since [\d-]+ [\d:]+ UTC \(They asked\)/);
   await tab.inspect("run-tenant-paused");
   const run = page.url();
   await tab.follow("See acme");
@@ -250,7 +250,7 @@ test("a redrive that meets a consumer's pause says so, and leads to its Resume",
   // A worker that is running learns of a pause a moment later, and a new one before it takes anything.
   await desk.restartWorker("invoices");
   await redriveSlowly("waiting", "Mended", "100");
-  await tab.sees(/3 wait because invoices is paused, since .* \(a test\)/);
+  await tab.sees(/3 wait because invoices is paused, since [\d-]+ [\d:]+ UTC \(a test\)/);
   await tab.inspect("run-paused");
   expect((await desk.onceward("redrive", "list", "--limit", "1")).out).toContain(
     "because invoices is paused",

@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { detailWords } from "../../services/on-call/operations/audit-words.ts";
 import { parseRate, parseTime } from "../../services/on-call/operations/input.ts";
 import { checkRecords } from "../../services/on-call/operations/publish.ts";
 import { drainOf, ratesOf } from "../../services/on-call/operations/rates.ts";
@@ -90,6 +91,13 @@ test("times and rates are read exactly, or refused", () => {
   expect([parseRate("20"), parseRate("0.5")]).toEqual([20, 0.5]);
   for (const text of ["0", "-1", "1,5", "fast", "Infinity"])
     expect(() => parseRate(text)).toThrow("is no rate");
+});
+
+test("an audit entry's times read as the console's others do, and a key that looks like one is kept", () => {
+  const filter = { key: "2026-03-01T09:30:15.000Z", since: "2026-03-01T09:30:15.000Z" };
+  expect(detailWords({ action: "replay", detail: { filter } })).toBe(
+    "key 2026-03-01T09:30:15.000Z, since 2026-03-01 09:30:15 UTC",
+  );
 });
 
 const SNS = { Service: "sns.amazonaws.com" };

@@ -3,7 +3,7 @@ import type { JobRow, JobState } from "../../../db/schema.ts";
 import { type LetterCount, type Meaning, THROWN_FROM_NOWHERE } from "../../deliveries/dead-letters.ts";
 import type { JobStory } from "../operations/job.ts";
 import type { Obstacle, Wait } from "../operations/waits.ts";
-import { MEANING_WORDS, stateWords, timestamp, visible } from "../operations/words.ts";
+import { MEANING_WORDS, stateWords, timeWords, visible } from "../operations/words.ts";
 import { href } from "./fields.ts";
 
 // Hono's `html` escapes every value that is put into it, and nothing here uses `raw`.
@@ -28,8 +28,7 @@ export const foreign = (text: string | null): Html => html`<bdi>${visible(text ?
 
 export const badge = (tone: Tone, text: string): Html => html`<span class="badge ${tone}">${text}</span>`;
 
-export const time = (at: Date): Html =>
-  html`<time datetime="${at.toISOString()}">${timestamp(at).replace("T", " ").replace("Z", " UTC")}</time>`;
+export const time = (at: Date): Html => html`<time datetime="${at.toISOString()}">${timeWords(at)}</time>`;
 
 export const button = (to: string, label: string, kind = ""): Html =>
   html`<a class="button ${kind}" href="${to}">${label}</a>`;

@@ -1,5 +1,6 @@
 import type { AuditEntry } from "../../../db/audit.ts";
 import { counted, number } from "../../runtime/quantities.ts";
+import { timeWords } from "./words.ts";
 
 /** IDs that only a program would want or that `idWords` gives, and what the sentence has said already. */
 const UNSHOWN = ["consumer", "job", "run", "batch", "eventId", "subject", "through", "exceptRedriving"];
@@ -12,6 +13,8 @@ const RESULTS = {
   left: "left for a person",
 };
 const ID_END = 8;
+/** They are stored as ISO text. A key may look the same, and must stay as it is. */
+const TIMES = ["since", "until", "time", "dueAt"];
 
 const textOf = (value: unknown): string =>
   Array.isArray(value) ? value.map((id) => `#${id}`).join(", ") : String(value).replaceAll("_", " ");
@@ -22,6 +25,8 @@ function pairs({ filter, ...rest }: Record<string, unknown>): string[] {
     .filter(([name, value]) => value !== false && value !== null && !UNSHOWN.includes(name))
     .map(([name, value]) => {
       const label = name === "ids" ? "" : name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
+      const at = TIMES.includes(name) ? new Date(value as string) : undefined;
+      if (at && !Number.isNaN(at.getTime())) return `${label} ${timeWords(at)}`;
       const isOwnWord = Array.isArray(value) || name === "outcome" || name === "meaning";
       // A cause is often a sentence, and more may follow it.
       const text = name === "cause" ? String(value).replace(/\.$/, "") : value;

@@ -6,7 +6,7 @@ import { historyOf } from "../../jobs/store/queries.ts";
 import { auditWords } from "./audit-words.ts";
 import { type Author, type Context, recordChange } from "./context.ts";
 import { Refusal } from "./errors.ts";
-import { historyWords, PAUSE_EFFECTS, stateWords, timestamp } from "./words.ts";
+import { historyWords, PAUSE_EFFECTS, stateWords, timeWords } from "./words.ts";
 
 // A change is made to what the person saw, or not at all. Reads give a `version`, and changes take it as `seen`.
 
@@ -16,7 +16,7 @@ export const changedSince = (...what: string[]): Refusal =>
   new Refusal(["This has changed since you looked, so nothing was done.", ...what].join(" "));
 
 export const entryWords = (entry: AuditEntry): string =>
-  `${timestamp(entry.at)}, ${entry.actor}: ${auditWords(entry)} (${entry.reason}).`;
+  `${timeWords(entry.at)}, ${entry.actor}: ${auditWords(entry)} (${entry.reason}).`;
 
 /** An unknown outcome stays the same for as long as it is the same call, however often it is reconciled. */
 export const jobVersion = (job: Pick<JobRow, "unknownAt" | "resolvedAt" | "updatedAt">): string =>
@@ -26,7 +26,7 @@ export const jobVersion = (job: Pick<JobRow, "unknownAt" | "resolvedAt" | "updat
 export async function refuseChangedJob(tx: Database, job: JobRow, { seen }: Author): Promise<void> {
   if (seen === undefined || seen === jobVersion(job)) return;
   const since = (await historyOf(tx, job.id, CHANGES_SHOWN)).filter(({ at }) => at.getTime() > Number(seen));
-  const story = since.map((entry) => `${timestamp(entry.at)}: ${historyWords(entry)}.`);
+  const story = since.map((entry) => `${timeWords(entry.at)}: ${historyWords(entry)}.`);
   throw changedSince(...story, `It is now ${stateWords(job)}.`);
 }
 
@@ -87,6 +87,6 @@ export function pauseWords(
   if (changed)
     return (paused ? `Paused ${name}. ${effects.paused}` : `Resumed ${name}. ${effects.resumed}`).trim();
   if (!paused) return `${name} was not paused.`;
-  const who = earlier ? `, by ${earlier.actor} at ${timestamp(earlier.at)} (${earlier.reason})` : "";
+  const who = earlier ? `, by ${earlier.actor} at ${timeWords(earlier.at)} (${earlier.reason})` : "";
   return `${name} was paused already${who}. Both reasons are kept.`;
 }

@@ -1,6 +1,6 @@
 import { counted, number } from "../../runtime/quantities.ts";
 import type { RedriveHold, RedriveResults } from "../queries/redrives.ts";
-import { timestamp } from "./words.ts";
+import { timeWords } from "./words.ts";
 
 export interface RedriveReport extends RedriveResults {
   /** Null if no dead letter matched, and so nothing was started. */
@@ -32,7 +32,7 @@ function holdWords({ kind, consumer, tenant, count, reason, since }: RedriveHold
     breaker_open: `the circuit breaker of ${consumer} is open`,
     group: `an earlier job of the same group in ${consumer} has yet to end`,
   }[kind];
-  const when = since ? `, since ${timestamp(since)}` : "";
+  const when = since ? `, since ${timeWords(since)}` : "";
   return `${number(count)} ${count === 1 ? "waits" : "wait"} because ${because}${when}${reason ? ` (${reason})` : ""}.`;
 }
 

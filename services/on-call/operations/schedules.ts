@@ -25,7 +25,7 @@ import { lastManualRuns, type ManualRun } from "../queries/schedule-runs.ts";
 import { type PauseResult, refuseChangedSubject, switchPause } from "./changes.ts";
 import { type Author, type Context, recordChange, secondsBetween } from "./context.ts";
 import { Refusal } from "./errors.ts";
-import { timestamp } from "./words.ts";
+import { timeWords } from "./words.ts";
 
 /** A running supervisor publishes a tick within a second, and a restart takes less than this. */
 const OVERDUE_SECONDS = 60;
@@ -214,7 +214,7 @@ interface TickPlan {
 }
 
 export const futureWords = ({ time, secondsAhead }: Pick<TickPlan, "time" | "secondsAhead">): string =>
-  `${timestamp(time)} is ${duration(secondsAhead)} from now. The event is published at once, and its job may take the key of the real tick, which then would not run.`;
+  `${timeWords(time)} is ${duration(secondsAhead)} from now. The event is published at once, and its job may take the key of the real tick, which then would not run.`;
 
 async function prepareTick(
   db: Database,
@@ -224,7 +224,7 @@ async function prepareTick(
   const { now } = await scheduleState(db, schedule.rowName);
   const time = wanted ?? now;
   const [event] = (await schedule.eventsOf([time]).catch((error) => {
-    throw new Refusal(`The data of "${schedule.name}" fails for ${timestamp(time)}: ${messageOf(error)}`);
+    throw new Refusal(`The data of "${schedule.name}" fails for ${timeWords(time)}: ${messageOf(error)}`);
   })) as [OutgoingEvent];
   const ahead = secondsBetween(now, time);
   return { event, time, secondsAhead: ahead > CLOCK_SKEW_SECONDS ? ahead : 0 };

@@ -26,7 +26,7 @@ import { type ExpectedJob, type JobStory, jobIdsOf, storiesOf } from "./job.ts";
 import { searchSpellingsOf, spellingsOf } from "./spellings.ts";
 import { isOverdue, OVERDUE_WORDS } from "./timers.ts";
 import { type Wait, withWaits } from "./waits.ts";
-import { timestamp } from "./words.ts";
+import { timeWords } from "./words.ts";
 
 /** Of events, and of jobs. */
 const MOST = 200;
@@ -271,7 +271,7 @@ export function eventWords({ state, at, timerName, causedBy, changed }: StoryEve
       : "";
   const timer = `a timer${timerName === null ? "" : ` named ${timerName}`}`;
   const setBy = by && `, set${by.slice(1)}`;
-  const who = changed && `by ${changed.actor} at ${timestamp(changed.at)} (${changed.reason})`;
+  const who = changed && `by ${changed.actor} at ${timeWords(changed.at)} (${changed.reason})`;
   if (state === "cancelled") return `${timer}${setBy}, cancelled ${who}`;
   const early = who ? `, made due ${who}` : "";
   if (state === "timer")

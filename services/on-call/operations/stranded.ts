@@ -15,6 +15,7 @@ import {
 import { leftoversOfOthers } from "../queries/removed-consumers.ts";
 import { consumerNames } from "./context.ts";
 import { leftoverWords } from "./removed-consumers.ts";
+import { timeWords } from "./words.ts";
 
 // Compares a definition with the open work, and names what it could not finish.
 
@@ -49,7 +50,7 @@ async function strandedAmong(db: Database, topology: Topology, types: string[]):
   return (await countPending(db, types)).flatMap((pending) => {
     const lack = lackOf(topology, pending);
     if (!lack) return [];
-    const until = pending.lastDueAt ? `, due by ${pending.lastDueAt.toISOString()}` : "";
+    const until = pending.lastDueAt ? `, due by ${timeWords(pending.lastDueAt)}` : "";
     return problem(
       "timers",
       `${counted(pending.count, "pending event")} of ${nameOf(pending)}${until}, would be stranded: ${lack}.`,

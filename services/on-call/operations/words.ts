@@ -7,7 +7,11 @@ import type { Drain } from "./rates.ts";
 
 // The command and the console say everything in the same words.
 
+/** For the command's tables and timelines. */
 export const timestamp = (at: Date): string => `${at.toISOString().slice(0, 19)}Z`;
+
+/** For the console, and for any sentence that it may show. */
+export const timeWords = (at: Date): string => `${at.toISOString().slice(0, 19).replace("T", " ")} UTC`;
 
 /** Shows control and direction characters, which could otherwise drive a terminal or disguise a key. */
 export const visible = (text: string): string =>

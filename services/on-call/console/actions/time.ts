@@ -13,7 +13,7 @@ import {
   scheduleSubject,
 } from "../../operations/schedules.ts";
 import { cancelPendingTimer, readTimer, runTimerNow } from "../../operations/timers.ts";
-import { timestamp, visible } from "../../operations/words.ts";
+import { timeWords, visible } from "../../operations/words.ts";
 import { type Fields, href } from "../fields.ts";
 import { type Content, facts, foreign, hidden, input, notice, time } from "../parts.ts";
 import { type Action, done } from "./action.ts";
@@ -107,7 +107,7 @@ export const runScheduleAction: Action = {
     };
     const ran = await runScheduleNow(context, tick, author);
     const link = { to: href("/job", { key: ran.eventId }), label: "See its jobs" };
-    return { ...done(`Published a tick of ${name} for ${timestamp(ran.time)}.`), link };
+    return { ...done(`Published a tick of ${name} for ${timeWords(ran.time)}.`), link };
   },
 };
 
