@@ -10,7 +10,7 @@ import type { CancelFilter, CancelPlan, CancelReport } from "./operations/cancel
 import type { PauseResult } from "./operations/changes.ts";
 import type { Concern } from "./operations/concerns.ts";
 import type { Author } from "./operations/context.ts";
-import type { Letter, LetterDetail, LetterFilter } from "./operations/dead-letters.ts";
+import type { Letter, LetterDetail, LetterFilter, Pins } from "./operations/dead-letters.ts";
 import type { DiscardPlan, DiscardReport } from "./operations/discard.ts";
 import type { GroupName, PausedGroup } from "./operations/groups.ts";
 import type { JobFilter, JobStory, JobView } from "./operations/job.ts";
@@ -24,27 +24,31 @@ import type { LimitChange, TenantFilter, TenantName, TenantStatus } from "./oper
 import type { UnknownOutcome, Verdict } from "./operations/unknown.ts";
 import type { Batch } from "./queries/batches.ts";
 
+type PublicLetterFilter = Omit<LetterFilter, Pins>;
+
+type Public<WithFilter> = Omit<WithFilter, "filter"> & { readonly filter: PublicLetterFilter };
+
 /** What `onceward/operations` promises. The functions behind it may change, and this may only grow. */
 export interface Operations {
   status(): Promise<Status & { concerns: Concern[] }>;
   search(text: string): Promise<Story>;
-  listJobs(filter: JobFilter, limit: number): Promise<(JobStory & { cursor: string })[]>;
+  listJobs(filter: Omit<JobFilter, "longerThan">, limit: number): Promise<(JobStory & { cursor: string })[]>;
   listAudit(filter: AuditFilter, limit: number): Promise<AuditEntry[]>;
   doctor(): Promise<Finding[]>;
   verify(timeoutSeconds: number, watch?: Watch): Promise<Link[]>;
 
-  summarizeDeadLetters(filter: LetterFilter): Promise<LetterCount[]>;
-  listDeadLetters(filter: LetterFilter, limit: number): Promise<Letter[]>;
+  summarizeDeadLetters(filter: PublicLetterFilter): Promise<LetterCount[]>;
+  listDeadLetters(filter: PublicLetterFilter, limit: number): Promise<Letter[]>;
   showDeadLetter(id: number, maxBytes?: number): Promise<LetterDetail>;
-  planRedrive(request: RedriveRequest, seen?: string): Promise<RedrivePlan>;
+  planRedrive(request: Public<RedriveRequest>, seen?: string): Promise<Public<RedrivePlan>>;
   /** Resolves to the run's ID, or to nothing if no dead letter matched. */
-  startRedrive(request: RedriveRequest, author: Author): Promise<string | undefined>;
+  startRedrive(request: Public<RedriveRequest>, author: Author): Promise<string | undefined>;
   readRedrive(id: string): Promise<Redrive>;
   watchRedrive(id: string, watch?: Watch): Promise<Redrive>;
   stopRedrive(id: string, author: Author): Promise<Redrive>;
   listRedrives(filter: { underWay?: boolean }, limit: number): Promise<Redrive[]>;
-  planDiscard(filter: LetterFilter, seen?: string): Promise<DiscardPlan>;
-  discard(filter: LetterFilter, author: Author, watch?: Watch): Promise<DiscardReport>;
+  planDiscard(filter: PublicLetterFilter, seen?: string): Promise<Public<DiscardPlan>>;
+  discard(filter: PublicLetterFilter, author: Author, watch?: Watch): Promise<DiscardReport>;
 
   listUnknown(consumer: string | undefined, limit: number): Promise<UnknownOutcome[]>;
   showUnknown(job: { consumer: string; key: string }): Promise<UnknownOutcome & { body: string | null }>;

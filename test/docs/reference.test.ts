@@ -41,6 +41,14 @@ describe("the exports", () => {
     expect(unexplained).toEqual([]);
   });
 
+  test.each(["through", "exceptRedriving", "longerThan"])(
+    "leave out the console's own filter %s",
+    (field) => {
+      const { fields } = surface.find(({ name }) => name === "Operations");
+      expect(fields.map(({ name }) => name)).not.toContain(field);
+    },
+  );
+
   test.each([
     ["defineConsumer", "batchingWindowSeconds"],
     ["defineApp", "perSecond"],

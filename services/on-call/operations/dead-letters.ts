@@ -25,6 +25,9 @@ export const LETTERS_SUBJECT: AuditSubject = {
   actions: ["dlq redrive", "dlq discard", "group resume", "group skip"],
 };
 
+/** What holds a selection to the dead letters that a person saw. */
+export type Pins = "through" | "exceptRedriving";
+
 export interface LetterFilter
   extends Omit<LetterQuery, "jobIds" | "consumers" | "wholeJobs" | "exceptFailedSince"> {
   readonly consumer?: string;
