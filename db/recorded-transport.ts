@@ -30,6 +30,12 @@ export async function claimTransport(db: Database, wanted: TransportName): Promi
   return (await transportOf(db)) ?? wanted;
 }
 
+/** Whether a process has recorded its stage and transport. */
+export async function isClaimed(db: Database): Promise<boolean> {
+  const statement = sql`select from ${owner} where stage is not null and transport is not null`;
+  return (await selectRows(db, statement, {})).length > 0;
+}
+
 export async function recordTransport(db: Database, transport: TransportName): Promise<void> {
   await db.update(owner).set({ transport });
 }

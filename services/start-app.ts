@@ -1,9 +1,12 @@
+import { surviveLostConnections } from "../db/connection.ts";
 import { consumerNamed } from "./app/topology.ts";
+import { inspectDatabase, throwIfRefused } from "./runtime/database-check.ts";
 import { combinedHealth, createLogger, type Service, type ServiceOptions } from "./runtime/service.ts";
-import { startSupervisor } from "./supervisor/supervisor.ts";
+import { type Ready, StartLine } from "./runtime/start-line.ts";
+import { startSupervisorWhen } from "./supervisor/supervisor.ts";
 import { planProcess } from "./transport/choice.ts";
 import type { HandlerOptions } from "./worker/running/handlers.ts";
-import { startWorker } from "./worker/worker.ts";
+import { startWorkerWhen } from "./worker/worker.ts";
 
 export interface AppOptions
   extends ServiceOptions,
@@ -12,7 +15,10 @@ export interface AppOptions
   readonly consumers?: readonly string[];
 }
 
-/** Runs the supervisor and the workers in this process, on one pool. If one of them cannot start, none is left running. */
+/**
+ * Runs the supervisor and the workers in this process, on one pool. If one of them cannot start, none is
+ * left running, and nothing has been recorded.
+ */
 export async function startApp({ consumers, ...given }: AppOptions): Promise<Service> {
   const options = { ...given, log: given.log ?? createLogger() };
   const topology = planProcess(options);
@@ -20,14 +26,28 @@ export async function startApp({ consumers, ...given }: AppOptions): Promise<Ser
   for (const name of [...names, ...Object.keys(options.clients ?? {})]) consumerNamed(topology, name);
 
   // First, so that a database that is refused costs no `setup`.
-  const services = options.app.supervisor === false ? [] : [await startSupervisor(options)];
+  surviveLostConnections(options.pool);
+  await inspectDatabase(options.pool, topology).catch(throwIfRefused);
+
+  // No consumer may be named "supervisor".
+  const parts = new Map<string, (ready: Ready) => Promise<Service>>();
+  if (options.app.supervisor !== false)
+    parts.set("supervisor", (ready) => startSupervisorWhen(ready, options));
+  for (const consumer of names)
+    parts.set(consumer, (ready) => startWorkerWhen(ready, { ...options, consumer }));
+  const line = new StartLine(parts.keys());
+  const starts = await Promise.allSettled(
+    [...parts].map(([name, start]) =>
+      start(() => line.arrive(name)).catch((error) => {
+        line.callOff(error);
+        throw error;
+      }),
+    ),
+  );
+  const services = starts.flatMap((start) => (start.status === "fulfilled" ? start.value : []));
   async function stop(): Promise<void> {
     await Promise.all(services.map((service) => service.stop()));
   }
-  const starts = await Promise.allSettled(
-    [...names].map((consumer) => startWorker({ ...options, consumer })),
-  );
-  for (const start of starts) if (start.status === "fulfilled") services.push(start.value);
   const failure = starts.find((start) => start.status === "rejected");
   if (failure) {
     await stop();

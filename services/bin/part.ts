@@ -1,6 +1,7 @@
 import type { Pool } from "pg";
 import type { Logger } from "pino";
 import { combinedHealth, type Health, type Service } from "../runtime/service.ts";
+import type { Ready } from "../runtime/start-line.ts";
 import { backoff, pause } from "../runtime/timing.ts";
 import type { DatabaseWatch } from "./database-watch.ts";
 import { serveHealth } from "./health.ts";
@@ -16,7 +17,7 @@ export interface PartPlan {
    * only once that has answered. Until then the process answers there.
    */
   readonly server?: { readonly host: string; readonly port: number };
-  start(resources: { log: Logger; secrets: Record<string, string> }): Promise<Service[]>;
+  start(resources: { log: Logger; secrets: Record<string, string> }, ready: Ready): Promise<Service[]>;
 }
 
 /** Waits for what a part needs, and then runs it. */
@@ -35,8 +36,8 @@ export class Part implements Service {
     this.#log = log;
   }
 
-  /** Resolves once it has started, or the process is stopping. */
-  async start(stopping: AbortSignal): Promise<void> {
+  /** Resolves once it has started, or the process is stopping. It calls `onWait` if that may take long. */
+  async start(stopping: AbortSignal, ready: Ready, onWait: () => void): Promise<void> {
     const { name, secrets: names, server } = this.#plan;
     let closeStandIn: (() => Promise<unknown>) | undefined;
     for (let tries = 1; !stopping.aborted; tries += 1) {
@@ -47,9 +48,10 @@ export class Part implements Service {
       if (stopping.aborted) return;
       if ("values" in secrets && !outage) {
         await closeStandIn?.();
-        this.#services = await this.#plan.start({ log: this.#log, secrets: secrets.values });
+        this.#services = await this.#plan.start({ log: this.#log, secrets: secrets.values }, ready);
         return;
       }
+      onWait();
       this.#mayWait ||= mayWait && !outage;
       closeStandIn ??= await serveHealth(server?.port, () => this.health(), server?.host);
       this.#waitBecause(["waitingFor" in secrets && secrets.waitingFor, outage].filter(Boolean).join("; "));

@@ -1,4 +1,5 @@
 import type { Pool } from "pg";
+import { inTransaction } from "../../db/connection.ts";
 import { type MigrateOptions, migrate } from "../../db/migrate.ts";
 import { budgetOf } from "../../db/pool-budget.ts";
 import type { AppDefinition } from "../app/app.ts";
@@ -6,6 +7,7 @@ import { DefinitionError } from "../app/errors.ts";
 import { POOL_SIZES } from "../app/settings.ts";
 import { defaultPoolSize, smallestPoolSize } from "../app/shared-service.ts";
 import { type ConsumerPlan, consumerNamed, LOCAL_STAGE, planApp, type Topology } from "../app/topology.ts";
+import { claimStage, throwIfRefused } from "../runtime/database-check.ts";
 import { explain } from "../runtime/explain.ts";
 import { createLogger, type Service } from "../runtime/service.ts";
 import { planProcess } from "../transport/choice.ts";
@@ -45,9 +47,9 @@ function workerParts(
     name: plan.name,
     pool,
     secrets: plan.definition.secrets ?? [],
-    async start(resources) {
-      const { startWorker } = await import("../worker/worker.ts");
-      const worker = await startWorker({
+    async start(resources, ready) {
+      const { startWorkerWhen } = await import("../worker/worker.ts");
+      const worker = await startWorkerWhen(ready, {
         ...resources,
         app,
         stage,
@@ -70,10 +72,11 @@ function supervisorPart(topology: Topology): PartPlan {
     name: "supervisor",
     pool,
     secrets: needsToken ? [CONSOLE_TOKEN] : [],
-    async start({ log, secrets }) {
-      const { startSupervisor } = await import("../supervisor/supervisor.ts");
-      const supervisor = await startSupervisor({ app, stage, pool, log, onMetrics: metricsPrinter() });
-      if (consolePort === undefined) return [supervisor];
+    async start({ log, secrets }, ready) {
+      const { startSupervisorWhen } = await import("../supervisor/supervisor.ts");
+      const options = { app, stage, pool, log, onMetrics: metricsPrinter() };
+      if (consolePort === undefined) return [await startSupervisorWhen(ready, options)];
+      // The console first, since a port that is taken fails the start.
       const { startConsole } = await import("../on-call/console/index.ts");
       const { connectTransport } = await import("../transport/connect.ts");
       const context = { topology, pool, transport: await connectTransport({ topology, pool }) };
@@ -84,12 +87,18 @@ function supervisorPart(topology: Topology): PartPlan {
         token: secrets[CONSOLE_TOKEN],
         log,
       });
+      const supervisor = await startSupervisorWhen(ready, options).catch(async (error) => {
+        await served.close();
+        throw error;
+      });
       return [supervisor, asService(() => served.close())];
     },
   };
 }
 
-function apiPart({ app: { api, name }, stage }: Topology): PartPlan {
+function apiPart(topology: Topology): PartPlan {
+  const { stage } = topology;
+  const { api, name } = topology.app;
   if (!api) throw new DefinitionError(`App "${name}"`, ["it has no api to run. Add one to defineApp."]);
   const place = { host: process.env.ONCEWARD_API_HOST || host(), port: port("PORT") ?? 3000 };
   const pool = openPool(POOL_SIZES.api);
@@ -98,9 +107,17 @@ function apiPart({ app: { api, name }, stage }: Topology): PartPlan {
     pool,
     secrets: api.secrets ?? [],
     server: place,
-    async start(resources) {
+    async start(resources, ready) {
       const environment = { ...api.environment, ...process.env };
       const server = await api.start({ ...resources, ...place, stage, pool, environment });
+      try {
+        await ready();
+        // Not the transport: `publish` works on either, so an API may well run without that setting.
+        await inTransaction(pool, (tx) => claimStage(tx, topology)).catch(throwIfRefused);
+      } catch (error) {
+        await server.close();
+        throw error;
+      }
       return [asService(() => server.close())];
     },
   };

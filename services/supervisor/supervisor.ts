@@ -1,14 +1,14 @@
 import { setMaxListeners } from "node:events";
 import { inTransaction, surviveLostConnections } from "../../db/connection.ts";
 import { budgetOf } from "../../db/pool-budget.ts";
-import { DefinitionError } from "../app/errors.ts";
 import { finishErasures } from "../erasure/erase.ts";
 import { timeDuties } from "../events/time-duties.ts";
 import { standInForMissingHeads } from "../jobs/missing-heads.ts";
 import { advanceRedrives } from "../on-call/operations/redrive-steps.ts";
-import { checkDatabase } from "../runtime/database-check.ts";
+import { checkDatabase, throwIfRefused } from "../runtime/database-check.ts";
 import { OutageLog } from "../runtime/outage-log.ts";
 import { createLogger, type Health, type Service, type ServiceOptions } from "../runtime/service.ts";
+import { ALONE, type Ready } from "../runtime/start-line.ts";
 import { backoff, pause } from "../runtime/timing.ts";
 import { planProcess } from "../transport/choice.ts";
 import { connectTransport } from "../transport/connect.ts";
@@ -89,20 +89,30 @@ function startDuties(context: SupervisorContext, onMetrics: ServiceOptions["onMe
  * It rejects if the database is not one that it may use. If the database is down, it starts and waits.
  */
 export async function startSupervisor(options: ServiceOptions): Promise<Service> {
+  return startSupervisorWhen(ALONE, options);
+}
+
+export async function startSupervisorWhen(ready: Ready, options: ServiceOptions): Promise<Service> {
   const { pool, onMetrics, log = createLogger() } = options;
   const topology = planProcess(options);
   const transport = await connectTransport({ topology, pool }, options);
+  transport.assertConfigured?.(topology);
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   budgetOf(pool).addSupervisor(stopping.signal);
   surviveLostConnections(pool);
   const check = new OutageLog(log, "checking the database");
-  await checkDatabase(pool, topology).catch((error) => {
-    if (!(error instanceof DefinitionError)) return check.failed(error);
+  try {
+    await ready();
+    await checkDatabase(pool, topology).catch((error) => {
+      throwIfRefused(error);
+      check.failed(error);
+    });
+  } catch (error) {
     stopping.abort();
     transport.close();
     throw error;
-  });
+  }
 
   let duties: RunningDuties | undefined;
 

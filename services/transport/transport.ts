@@ -14,6 +14,9 @@ import type { AwsOptions } from "./sqs/aws.ts";
  * transport may bring a message twice or late.
  */
 export interface Transport {
+  /** Throws a DefinitionError if its settings cannot serve these consumers and topics. It makes no call. */
+  assertConfigured?(needs: Pick<Topology, "consumers" | "topics">): void;
+
   /** For a worker. It takes nothing until its `fill` is called. */
   receiver(plan: ConsumerPlan, worker: Taker): Receiver;
 

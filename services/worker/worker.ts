@@ -1,6 +1,8 @@
 import { STOP_FLUSH_SECONDS } from "../app/settings.ts";
+import { consumerNamed } from "../app/topology.ts";
 import { OutageLog } from "../runtime/outage-log.ts";
 import type { Health, Service } from "../runtime/service.ts";
+import { ALONE, type Ready } from "../runtime/start-line.ts";
 import { every, pause } from "../runtime/timing.ts";
 import { planProcess } from "../transport/choice.ts";
 import { connectTransport } from "../transport/connect.ts";
@@ -21,7 +23,13 @@ const METRICS_MS = 20_000;
  * is down, but rejects if the database is one on which work would be lost.
  */
 export async function startWorker(options: WorkerOptions): Promise<Service> {
-  const transport = await connectTransport({ topology: planProcess(options), pool: options.pool }, options);
+  return startWorkerWhen(ALONE, options);
+}
+
+export async function startWorkerWhen(ready: Ready, options: WorkerOptions): Promise<Service> {
+  const topology = planProcess(options);
+  const transport = await connectTransport({ topology, pool: options.pool }, options);
+  transport.assertConfigured?.({ consumers: [consumerNamed(topology, options.consumer)], topics: [] });
   const signals = new StopSignals();
   const runtime = new Runtime(options, signals.aborted, { canStopReceiving: true });
   const { plan, log, intake } = runtime;
@@ -41,6 +49,7 @@ export async function startWorker(options: WorkerOptions): Promise<Service> {
   });
   try {
     await runtime.handlers.setUp();
+    await ready();
     const refusal = await runtime.sync();
     if (refusal) throw refusal;
   } catch (error) {

@@ -1,0 +1,103 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, test } from "vitest";
+import { defineApp, defineConsumer, startApp } from "../../services/index.ts";
+import { createProject, ONCEWARD } from "../support/project.ts";
+import { startStage } from "../support/stage.ts";
+import { until } from "../support/until.ts";
+import { placed } from "../worker/orders.ts";
+
+const consumer = (name, more = {}) =>
+  defineConsumer({ name, events: [placed], key: ({ id }) => id, handle: () => {}, ...more });
+
+const NOTHING = [{ stage: null, transport: null, subscribers: null }];
+
+/** A migrated database that no process has used. */
+async function fresh(t, consumers = [consumer("orders")]) {
+  const system = await startStage(defineApp({ name: "shop", consumers }), "dev", "postgres");
+  t.onTestFinished(() => system.close());
+  return Object.assign(system, {
+    recorded: () => system.rows("select stage, transport, subscribers from onceward.owner"),
+  });
+}
+
+const APP = `import { z } from "zod";
+import { defineApp, defineConsumer, defineEvent } from ${ONCEWARD};
+const placed = defineEvent({ type: "order.placed", topic: "orders", schema: z.object({ id: z.string() }) });
+const consumer = (name, setup) => defineConsumer({ name, events: [placed], key: ({ id }) => id, handle() {}, setup });
+const failLate = () => new Promise((_, reject) => setTimeout(() => reject(new Error("no key")), 500));
+export default defineApp({
+  name: "shop",
+  consumers: [consumer("orders"), consumer("broken", failLate), consumer("slow", () => new Promise(() => {}))],
+  api: { start: failLate },
+});`;
+
+async function commandsOn(t, system) {
+  const project = await createProject({ "app.mjs": APP });
+  t.onTestFinished(project.remove);
+  return (args: string[], more = {}) => {
+    const run = project.onceward(args, { ...system.environment, ONCEWARD_APP: "app.mjs", ...more });
+    system.onClose(() => run.kill("SIGKILL"));
+    return run;
+  };
+}
+
+describe("a start that fails records nothing", () => {
+  test("without AWS, and says how to choose Postgres alone", async (t) => {
+    const system = await fresh(t);
+    const noAws = { transport: "sqs", aws: { region: "eu-west-1", accountId: "" } } as const;
+    for (const start of [
+      () => startApp({ ...system.options, ...noAws }),
+      () => startApp({ ...system.options, ...noAws, consumers: [] }),
+      () => system.worker("orders", noAws),
+      () => system.supervisor(noAws),
+    ])
+      await t.expect(start()).rejects.toThrow(/ACCOUNT_ID.*"sqs" by default.*transport: "postgres"/);
+    t.expect(await system.recorded()).toEqual(NOTHING);
+    await (await startApp(system.options)).stop();
+    t.expect(await system.recorded()).toMatchObject([{ stage: "dev", transport: "postgres" }]);
+  });
+
+  test("when one consumer's setup fails after the others are ready", async (t) => {
+    const setup = () => sleep(300).then(() => Promise.reject(new Error("no key")));
+    const system = await fresh(t, [consumer("orders"), consumer("broken", { setup })]);
+    await t.expect(startApp(system.options)).rejects.toThrow("no key");
+    t.expect(await system.recorded()).toEqual(NOTHING);
+  });
+
+  test("not even its stage, when its transport is refused", async (t) => {
+    const system = await fresh(t);
+    await system.rows("update onceward.owner set transport = 'sqs'");
+    await t.expect(system.worker("orders")).rejects.toThrow(/Its transport is "sqs"/);
+    t.expect(await system.recorded()).toMatchObject([{ stage: null }]);
+  });
+
+  test("from a command", async (t) => {
+    const system = await fresh(t);
+    const onceward = await commandsOn(t, system);
+    const taken = createServer().listen(0, "127.0.0.1");
+    await once(taken, "listening");
+    t.onTestFinished(() => void taken.close());
+    const token = { ONCEWARD_CONSOLE_TOKEN: "a token" };
+    for (const [args, variables, error] of [
+      [["supervisor"], { ...token, ONCEWARD_TRANSPORT: "" }, /"sqs" by default/],
+      [["supervisor"], { ...token, ONCEWARD_CONSOLE_PORT: String(taken.address().port) }, /EADDRINUSE/],
+      [["service", "orders", "broken", "--supervisor"], token, /no key/],
+      [["api"], { PORT: "0" }, /no key/],
+    ] as const) {
+      const run = onceward([...args], variables);
+      t.expect((await run.exited).code).not.toBe(0);
+      t.expect(run.output()).toMatch(error);
+      t.expect(await system.recorded()).toEqual(NOTHING);
+    }
+  });
+
+  test("and on a database that is in use, a slow setup holds up no other consumer", async (t) => {
+    const system = await fresh(t);
+    await (await system.supervisor()).stop();
+    (await commandsOn(t, system))(["worker", "orders", "slow"]);
+    await system.publish(placed, { id: "a" });
+    await until("it is done", async () => (await system.job("orders", "a"))?.state === "done");
+  });
+});
