@@ -1,4 +1,5 @@
 import type { Pool } from "pg";
+import { checkPool } from "../services/app/start-options.ts";
 import { LOCAL_STAGE } from "../services/app/topology.ts";
 import { tableExists } from "./catalog.ts";
 import {
@@ -91,6 +92,7 @@ export async function migrate(
   pool: Pool,
   { stage, takeOver, lockWaitSeconds = 300, keepFormat }: MigrateOptions = {},
 ): Promise<void> {
+  checkPool("migrate", pool);
   surviveLostConnections(pool);
   const claimant: Owner = { app: app.name, stage: stage ?? null };
   const appsOwn = appFolder(app);

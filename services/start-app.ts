@@ -1,4 +1,5 @@
 import { surviveLostConnections } from "../db/connection.ts";
+import { checkStartOptions } from "./app/start-options.ts";
 import { consumerNamed } from "./app/topology.ts";
 import { inspectDatabase, throwIfRefused } from "./runtime/database-check.ts";
 import { combinedHealth, createLogger, type Service, type ServiceOptions } from "./runtime/service.ts";
@@ -19,10 +20,11 @@ export interface AppOptions
  * Runs the supervisor and the workers in this process, on one pool. If one of them cannot start, none is
  * left running, and nothing has been recorded.
  */
-export async function startApp({ consumers, ...given }: AppOptions): Promise<Service> {
+export async function startApp(given: AppOptions): Promise<Service> {
+  checkStartOptions("startApp", given);
   const options = { ...given, log: given.log ?? createLogger() };
   const topology = planProcess(options);
-  const names = new Set(consumers ?? topology.consumers.map(({ name }) => name));
+  const names = new Set(options.consumers ?? topology.consumers.map(({ name }) => name));
   for (const name of [...names, ...Object.keys(options.clients ?? {})]) consumerNamed(topology, name);
 
   // First, so that a database that is refused costs no `setup`.

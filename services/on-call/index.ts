@@ -4,6 +4,7 @@ import type { Pool } from "pg";
 import type { Logger } from "pino";
 import { surviveLostConnections } from "../../db/connection.ts";
 import type { AppDefinition } from "../app/app.ts";
+import { checkStartOptions } from "../app/start-options.ts";
 import { refuseOthersDatabase } from "../runtime/database-check.ts";
 import { createLogger } from "../runtime/service.ts";
 import { planProcess } from "../transport/choice.ts";
@@ -113,6 +114,7 @@ export interface OperationsOptions extends TransportOptions {
 
 /** The reads and actions of the `onceward` command. It rejects if the database is another app's or stage's. */
 export async function connectOperations(options: OperationsOptions): Promise<Operations> {
+  checkStartOptions("connectOperations", options);
   const { pool, log = createLogger() } = options;
   const topology = planProcess(options);
   surviveLostConnections(pool);

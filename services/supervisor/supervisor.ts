@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { inTransaction, surviveLostConnections } from "../../db/connection.ts";
 import { budgetOf } from "../../db/pool-budget.ts";
+import { checkStartOptions } from "../app/start-options.ts";
 import { finishErasures } from "../erasure/erase.ts";
 import { timeDuties } from "../events/time-duties.ts";
 import { standInForMissingHeads } from "../jobs/missing-heads.ts";
@@ -89,6 +90,7 @@ function startDuties(context: SupervisorContext, onMetrics: ServiceOptions["onMe
  * It rejects if the database is not one that it may use. If the database is down, it starts and waits.
  */
 export async function startSupervisor(options: ServiceOptions): Promise<Service> {
+  checkStartOptions("startSupervisor", options);
   return startSupervisorWhen(ALONE, options);
 }
 

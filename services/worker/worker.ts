@@ -1,4 +1,5 @@
 import { STOP_FLUSH_SECONDS } from "../app/settings.ts";
+import { checkStartOptions } from "../app/start-options.ts";
 import { consumerNamed } from "../app/topology.ts";
 import { OutageLog } from "../runtime/outage-log.ts";
 import type { Health, Service } from "../runtime/service.ts";
@@ -23,6 +24,7 @@ const METRICS_MS = 20_000;
  * is down, but rejects if the database is one on which work would be lost.
  */
 export async function startWorker(options: WorkerOptions): Promise<Service> {
+  checkStartOptions("startWorker", options);
   return startWorkerWhen(ALONE, options);
 }
 

@@ -2,7 +2,16 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test } from "vitest";
-import { defineApp, defineConsumer, startApp } from "../../services/index.ts";
+import {
+  createLambdaHandler,
+  defineApp,
+  defineConsumer,
+  migrate,
+  startApp,
+  startSupervisor,
+  startWorker,
+} from "../../services/index.ts";
+import { connectOperations } from "../../services/on-call/index.ts";
 import { createProject, ONCEWARD } from "../support/project.ts";
 import { startStage } from "../support/stage.ts";
 import { until } from "../support/until.ts";
@@ -99,5 +108,45 @@ describe("a start that fails records nothing", () => {
     (await commandsOn(t, system))(["worker", "orders", "slow"]);
     await system.publish(placed, { id: "a" });
     await until("it is done", async () => (await system.job("orders", "a"))?.state === "done");
+  });
+});
+
+describe("options", () => {
+  const lambda = async (options) => createLambdaHandler(options);
+
+  test("that are misspelt are refused by each function", async (t) => {
+    const system = await fresh(t);
+    const { transport, ...options } = { ...system.options, consumer: "orders" };
+    for (const start of [startApp, startWorker, startSupervisor, connectOperations])
+      await t
+        .expect(start({ ...options, trasport: transport }))
+        .rejects.toThrow('"trasport" is not an option. Did you mean transport?');
+    for (const [start, wrong, meant] of [
+      [startApp, { consumrs: ["orders"] }, "consumers"],
+      [startApp, { consumer: ["orders"] }, "consumers"],
+      [startWorker, { secret: { TOKEN: "x" } }, "secrets"],
+      [startSupervisor, { aws: { endpont: "http://127.0.0.1:1" } }, "endpoint"],
+      [lambda, { reportBatchItemFailure: true }, "reportBatchItemFailures"],
+    ] as const)
+      await t.expect(start({ ...options, transport, ...wrong })).rejects.toThrow(`Did you mean ${meant}?`);
+    t.expect(await system.recorded()).toEqual(NOTHING);
+  });
+
+  test("of another function, and the app's own fields, are let through", async (t) => {
+    const system = await fresh(t);
+    const own = { production: true, metrics: {}, secret: "s", clientId: "c", state: "x", ws: {}, port: 1 };
+    const options = { ...system.options, ...own, consumer: "orders", consumers: [], secrets: undefined };
+    for (const start of [startApp, startWorker, startSupervisor]) await (await start(options)).stop();
+    await (await connectOperations(options)).close();
+  });
+
+  test("with a URL for a pool say what to pass, and do not quote it", async (t) => {
+    const app = defineApp({ name: "shop", consumers: [consumer("orders")] });
+    const options = { app, stage: "dev", consumer: "orders", pool: "postgres://me:hunter2@127.0.0.1/shop" };
+    const migrating = ({ pool }) => migrate(app, pool);
+    for (const start of [startApp, startWorker, startSupervisor, connectOperations, lambda, migrating])
+      await t.expect(start(options)).rejects.toMatchObject({
+        problems: ["pool is a string. Pass new pg.Pool({ connectionString })."],
+      });
   });
 });

@@ -1,3 +1,4 @@
+import { checkStartOptions } from "../../../app/start-options.ts";
 import type { Disposition } from "../../../jobs/decision.ts";
 import { pause } from "../../../runtime/timing.ts";
 import { StopSignals } from "../../../worker/protecting/stop-signals.ts";
@@ -43,7 +44,9 @@ function fromLambda({ messageId, body, attributes, messageAttributes = {} }: Sqs
  * Runs a consumer as an SQS Lambda handler. When messages have to wait, it deletes the others and fails
  * the invocation, which is safe under any mapping. With `reportBatchItemFailures` it hands them back.
  */
-export function createLambdaHandler({ reportBatchItemFailures, ...options }: LambdaOptions): LambdaHandler {
+export function createLambdaHandler(given: LambdaOptions): LambdaHandler {
+  checkStartOptions("createLambdaHandler", given);
+  const { reportBatchItemFailures, ...options } = given;
   const runtime = new Runtime({ ...options, transport: "sqs" }, new StopSignals().aborted, {
     canStopReceiving: false,
   });
