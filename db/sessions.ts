@@ -1,4 +1,5 @@
 import type { Pool } from "pg";
+import { causeChain, codeOf, isError } from "../services/app/errors.ts";
 import { rejectAfter, withConnection } from "./connection.ts";
 
 /** What a handler's transaction was like when it began. */
@@ -32,15 +33,33 @@ export function readSession(answer: string): SessionState {
 
 const ANSWER_MS = 3000;
 
-function succeeds(pool: Pool, statement: string): Promise<boolean> {
+/** A wrong user or password, no such database, and a missing right. */
+const REFUSED_STATES = /^(28...|3D000|42501)$/;
+/** PgBouncer has one code for all its errors, and `pg` has none for a password that was left out. */
+const REFUSED_WORDS = /^no such (database|user)|authentication failed|client password must be a/;
+
+/** The server answers, and turns this login away. Waiting will not help. */
+export const isAccessRefused = (error: unknown): boolean =>
+  causeChain(error).some((link) => {
+    const code = codeOf(link);
+    if (code !== undefined && code !== "08P01") return REFUSED_STATES.test(code);
+    return isError(link) && REFUSED_WORDS.test(link.message);
+  });
+
+function ask(pool: Pool, statement: string): Promise<unknown> {
   const asking = withConnection(pool, (connection) => connection.query(statement), ANSWER_MS);
-  return rejectAfter(asking, ANSWER_MS).then(
+  return rejectAfter(asking, ANSWER_MS);
+}
+
+const succeeds = (pool: Pool, statement: string): Promise<boolean> =>
+  ask(pool, statement).then(
     () => true,
     () => false,
   );
-}
 
-export const databaseAnswers = (pool: Pool): Promise<boolean> => succeeds(pool, "select");
+/** A refusal is an answer too. */
+export const databaseAnswers = (pool: Pool): Promise<boolean> =>
+  ask(pool, "select").then(() => true, isAccessRefused);
 
 /**
  * Ends a transaction of ours that is still running a statement. Its start tells it from a later one

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test } from "vitest";
+import { isAccessRefused } from "../../db/sessions.ts";
 import {
   createLambdaHandler,
   defineApp,
@@ -12,6 +13,7 @@ import {
   startWorker,
 } from "../../services/index.ts";
 import { connectOperations } from "../../services/on-call/index.ts";
+import { Pool } from "../support/database.ts";
 import { createProject, ONCEWARD } from "../support/project.ts";
 import { startStage } from "../support/stage.ts";
 import { until } from "../support/until.ts";
@@ -148,5 +150,38 @@ describe("options", () => {
       await t.expect(start(options)).rejects.toMatchObject({
         problems: ["pool is a string. Pass new pg.Pool({ connectionString })."],
       });
+  });
+});
+
+describe("a login that is refused is no outage", () => {
+  test.for([
+    ["pathname", "shpo", /database "shpo" does not exist/],
+    ["username", "nobody_at_all", /"nobody_at_all"/],
+  ] as const)("with a wrong %s", async ([part, value, cause], t) => {
+    const system = await fresh(t);
+    const url = new URL(system.database.url);
+    url[part] = value;
+    const pool = new Pool({ connectionString: url.href });
+    system.onClose(() => pool.end());
+    const operations = await connectOperations({ ...system.options, pool });
+    const status = await operations.status();
+    t.expect(status.isDatabaseDown).toBe(false);
+    t.expect(status.concerns).toMatchObject([{ kind: "database", text: t.expect.stringMatching(cause) }]);
+    t.expect(JSON.stringify([status, await operations.doctor()])).not.toMatch(/network|not answering/);
+    const worker = await system.worker("orders", { pool });
+    t.expect(worker.health().reason).toMatch(/^the database refuses access: /);
+  });
+
+  test.for([
+    [true, "28P01", 'password authentication failed for user "me"'],
+    [true, "42501", 'permission denied for database "shop"'],
+    [true, "08P01", "no such database: shpo"],
+    [true, undefined, "SASL: SCRAM-SERVER-FIRST-MESSAGE: client password must be a string"],
+    [false, "08P01", "query_wait_timeout"],
+    [false, "57P03", "the database system is starting up"],
+    [false, "53300", "sorry, too many clients already"],
+    [false, "ECONNREFUSED", "connect ECONNREFUSED 127.0.0.1:5432"],
+  ] as const)("%s: %s %s", ([isRefused, code, message], t) => {
+    t.expect(isAccessRefused(Object.assign(new Error(message), { code }))).toBe(isRefused);
   });
 });

@@ -1,5 +1,5 @@
 import { counted, duration, number } from "../../runtime/quantities.ts";
-import { DATABASE_DOWN } from "./database-down.ts";
+import { CHECK_LOGIN, DATABASE_DOWN } from "./database-down.ts";
 import type { Growth } from "./growth.ts";
 import { leftoverWords } from "./removed-consumers.ts";
 import type { Stall } from "./stalls.ts";
@@ -237,6 +237,10 @@ export function concernsOf(status: Status): Concern[] {
   if (status.isDatabaseDown) {
     const { text, safe, next } = DATABASE_DOWN;
     concerns.push({ kind: "database", text, advice: `${safe} ${next}` });
+  }
+  if (status.accessRefused) {
+    const text = `PostgreSQL refuses access: ${status.accessRefused}`;
+    concerns.push({ kind: "database", text, advice: CHECK_LOGIN });
   }
   if (supervisorSeen === false) {
     const lack =

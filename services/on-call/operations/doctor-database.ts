@@ -3,10 +3,12 @@ import { unappliedMigrations } from "../../../db/migrate.ts";
 import { otherOwner, sharingProblem } from "../../../db/ownership.ts";
 import { versionObstacle } from "../../../db/requirements.ts";
 import { type ServerFacts, serverFacts } from "../../../db/server.ts";
+import { isAccessRefused } from "../../../db/sessions.ts";
 import { explain } from "../../runtime/explain.ts";
 import { type Finding, note, problem } from "../../runtime/findings.ts";
 import { counted } from "../../runtime/quantities.ts";
 import type { Context } from "./context.ts";
+import { CHECK_LOGIN } from "./database-down.ts";
 import { supervisorSeen } from "./status.ts";
 import { strandedWork } from "./stranded.ts";
 
@@ -105,6 +107,7 @@ export async function* databaseFindings(context: Context): AsyncIterable<Finding
   try {
     yield* examine(context);
   } catch (error) {
-    yield problem(SUBJECT, `It cannot be read: ${explain(error)}`, "Check DATABASE_URL and the network.");
+    const fix = isAccessRefused(error) ? CHECK_LOGIN : "Check DATABASE_URL and the network.";
+    yield problem(SUBJECT, `It cannot be read: ${explain(error)}`, fix);
   }
 }

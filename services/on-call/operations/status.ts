@@ -1,6 +1,6 @@
 import { type Database, inTransaction } from "../../../db/connection.ts";
 import { fleetStates } from "../../../db/consumers.ts";
-import { databaseAnswers } from "../../../db/sessions.ts";
+import { databaseAnswers, isAccessRefused } from "../../../db/sessions.ts";
 import { type QuotaShare, quotaShareOf } from "../../app/quota.ts";
 import type { ConsumerPlan, Topology } from "../../app/topology.ts";
 import { countTrouble, NO_TROUBLE } from "../../deliveries/backlog.ts";
@@ -104,6 +104,8 @@ export interface Status {
   /** What could not be read, and why. */
   readonly unreadable: readonly string[];
   readonly isDatabaseDown: boolean;
+  /** PostgreSQL's words, if it answers and refuses the login or a right. */
+  readonly accessRefused?: string;
 }
 
 const ago = (now: Date, seconds: number): Date => new Date(now.getTime() - seconds * 1000);
@@ -265,7 +267,12 @@ export async function readStatus(context: Context): Promise<Status> {
       orNull(ofQueues, `the queues of ${plan.name}`, readQueues(transport, plan)),
     ),
   );
-  const stored = await orNull(ofDatabase, "the database", readStored(context, readingQueues));
+  const readingStored = readStored(context, readingQueues);
+  const stored = await orNull(ofDatabase, "the database", readingStored);
+  const accessRefused = await readingStored.then(
+    () => undefined,
+    (error) => (isAccessRefused(error) ? explain(error) : undefined),
+  );
   const isDatabaseDown = !stored && !(await databaseAnswers(context.pool));
   const queues = await readingQueues;
   return {
@@ -294,8 +301,11 @@ export async function readStatus(context: Context): Promise<Status> {
     supervisorSeen: stored?.supervisorSeen ?? null,
     // On Postgres the queues are in the database, and would each say the same.
     unreadable:
-      isDatabaseDown && topology.transport === "postgres" ? ofDatabase : [...ofDatabase, ...ofQueues],
+      (isDatabaseDown || accessRefused) && topology.transport === "postgres"
+        ? ofDatabase
+        : [...ofDatabase, ...ofQueues],
     isDatabaseDown,
+    ...(accessRefused && { accessRefused }),
   };
 }
 

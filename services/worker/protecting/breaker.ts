@@ -1,10 +1,12 @@
 import type { Logger } from "pino";
 import { PoolExhausted } from "../../../db/connection.ts";
+import { isAccessRefused } from "../../../db/sessions.ts";
 import { causeChain } from "../../app/errors.ts";
 import { backoff, pause } from "../../runtime/timing.ts";
 
 const TROUBLE = {
   database: "the database is down",
+  access: "the database refuses access",
   pool: "the pool is too small",
   provider: "the provider is down",
 };
@@ -73,6 +75,7 @@ export class Breaker {
   databaseFailed(error: unknown, reason: string): void {
     const exhausted = causeChain(error).find((link) => link instanceof PoolExhausted);
     if (exhausted) this.open("pool", exhausted.message);
+    else if (isAccessRefused(error)) this.open("access", reason);
     else this.open("database", reason);
   }
 
