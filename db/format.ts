@@ -37,3 +37,19 @@ export const NEWER_FORMAT: Obstacle = {
   text: `A newer Onceward has migrated it past format ${FORMAT}.`,
   fix: "Run that version, or restore a backup from before it.",
 };
+
+/** Unlike a refusal, it is waited out: a deploy may start its processes before its migration has run. */
+export class NotMigrated extends Error {
+  override readonly name = "NotMigrated";
+  /** Without any tables, the SQLSTATE that a statement would have met. */
+  readonly code: string | undefined;
+
+  constructor(format: "empty" | "older") {
+    super(
+      format === "empty"
+        ? "Onceward's tables are missing. Run `onceward migrate`, or call migrate(app, pool)."
+        : `${OLDER_FORMAT.text} ${OLDER_FORMAT.fix}`,
+    );
+    this.code = format === "empty" ? "42P01" : undefined;
+  }
+}

@@ -1,6 +1,6 @@
 import type { Pool } from "pg";
 import { type Database, inTransaction } from "../../db/connection.ts";
-import { compareFormat, NEWER_FORMAT, OLDER_FORMAT } from "../../db/format.ts";
+import { compareFormat, NEWER_FORMAT, NotMigrated, OLDER_FORMAT } from "../../db/format.ts";
 import { claimDatabase, otherOwner, sharingProblem } from "../../db/ownership.ts";
 import { claimTransport, transportOf, transportProblem } from "../../db/recorded-transport.ts";
 import { refusalOf, versionObstacle } from "../../db/requirements.ts";
@@ -12,7 +12,7 @@ async function checkVersions(pool: Pool): Promise<void> {
   if (obstacle) throw refusalOf(obstacle);
   const format = await inTransaction(pool, compareFormat);
   if (format === "newer") throw refusalOf(NEWER_FORMAT);
-  if (format === "older") throw new Error(`${OLDER_FORMAT.text} ${OLDER_FORMAT.fix}`);
+  if (format !== "same") throw new NotMigrated(format);
 }
 
 /** Makes the stage the owner of a database that has none. */

@@ -13,7 +13,7 @@ import {
   startWorker,
 } from "../../services/index.ts";
 import { connectOperations } from "../../services/on-call/index.ts";
-import { Pool } from "../support/database.ts";
+import { createDatabase, Pool } from "../support/database.ts";
 import { createProject, ONCEWARD } from "../support/project.ts";
 import { startStage } from "../support/stage.ts";
 import { until } from "../support/until.ts";
@@ -184,4 +184,19 @@ describe("a login that is refused is no outage", () => {
   ] as const)("%s: %s %s", ([isRefused, code, message], t) => {
     t.expect(isAccessRefused(Object.assign(new Error(message), { code }))).toBe(isRefused);
   });
+});
+
+test("a start before migrate says so, and runs once that is done", async (t) => {
+  const system = await fresh(t);
+  const empty = await createDatabase();
+  const running = await startApp({ ...system.options, pool: empty.pool });
+  t.onTestFinished(() => running.stop().then(empty.drop));
+  const warnings = system.logs.filter(({ level }) => level === 40).map(({ msg, reason }) => reason ?? msg);
+  t.expect(warnings).toHaveLength(2);
+  for (const words of [...warnings, running.health().reason]) {
+    t.expect(words).toContain("Run `onceward migrate`");
+    t.expect(words).not.toMatch(/down|relation/);
+  }
+  await migrate(system.app, empty.pool);
+  await until("it is ready", () => running.health().ready && running.health().reached);
 });

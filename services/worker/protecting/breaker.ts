@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { PoolExhausted } from "../../../db/connection.ts";
+import { NotMigrated } from "../../../db/format.ts";
 import { isAccessRefused } from "../../../db/sessions.ts";
 import { causeChain } from "../../app/errors.ts";
 import { backoff, pause } from "../../runtime/timing.ts";
@@ -7,6 +8,7 @@ import { backoff, pause } from "../../runtime/timing.ts";
 const TROUBLE = {
   database: "the database is down",
   access: "the database refuses access",
+  tables: "the database is not migrated",
   pool: "the pool is too small",
   provider: "the provider is down",
 };
@@ -76,6 +78,7 @@ export class Breaker {
     const exhausted = causeChain(error).find((link) => link instanceof PoolExhausted);
     if (exhausted) this.open("pool", exhausted.message);
     else if (isAccessRefused(error)) this.open("access", reason);
+    else if (error instanceof NotMigrated) this.open("tables", reason);
     else this.open("database", reason);
   }
 
