@@ -19,14 +19,38 @@ export interface Work {
 }
 
 /** `unknown_type` is either of the others: it depends on whether the publisher expects this consumer to take it. */
-export type Unusable = { readonly kind: "invalid" | "newer" | "unknown_type"; readonly reason: string };
+export interface Unusable {
+  readonly kind: "invalid" | "newer" | "unknown_type";
+  readonly reason: string;
+  /** The cause, less anything that quotes the message, so that it is safe to log. */
+  readonly label?: string;
+}
 
 type EventEnvelope = Extract<Envelope, { kind: "event" }>;
 
 const BODY_GONE =
   "The message refers to a large event whose body is not in this database. Another app published it, or it outlived historyRetentionDays.";
 
-export const invalid = (reason: string): Unusable => ({ kind: "invalid", reason });
+/** Give a `label` if the reason can quote the message. */
+export const invalid = (reason: string, label: string = reason): Unusable => ({
+  kind: "invalid",
+  reason,
+  label,
+});
+
+function typeOf(value: unknown): string {
+  if (value === null || value === undefined) return String(value);
+  if (value instanceof Promise) return "a promise";
+  if (Array.isArray(value)) return "an array";
+  return typeof value === "object" ? "an object" : `a ${typeof value}`;
+}
+
+/** It names the value's type alone, since the value comes from the message. */
+function noString(source: string, value: unknown): Unusable {
+  const gave = value === "" ? "an empty string" : `no string but ${typeOf(value)}`;
+  const how = typeof value === "number" || typeof value === "bigint" ? ", as with String(id)" : "";
+  return invalid(`${source} gave ${gave}. Return a string that is not empty${how}.`);
+}
 
 /** The definitions that the body could be an instance of. */
 function candidatesFor(
@@ -41,7 +65,11 @@ function candidatesFor(
   }
   const versions = consumer.events.filter((event) => event.type === type);
   if (versions.length === 0)
-    return { kind: "unknown_type", reason: `This consumer takes no event of type ${type}.` };
+    return {
+      kind: "unknown_type",
+      reason: `This consumer takes no event of type ${type}.`,
+      label: "This consumer takes no event of its type.",
+    };
   if (version === undefined) return versions;
   // CloudEvents lets an integer attribute travel as a string.
   const number = typeof version === "string" ? Number(version) : version;
@@ -52,6 +80,7 @@ function candidatesFor(
   return {
     kind: isNewer ? "newer" : "invalid",
     reason: `This worker knows ${type} in version ${known}, not ${JSON.stringify(version)}.`,
+    label: "This worker does not know the event's version.",
   };
 }
 
@@ -61,16 +90,15 @@ function workOf(
   event: ReceivedEvent,
 ): Work | Unusable {
   const key = consumer.key(event.data, event);
-  if (typeof key !== "string" || key === "")
-    return invalid("The consumer's key() gave no string, or an empty one.");
+  if (typeof key !== "string" || key === "") return noString("The consumer's key()", key);
   const group = consumer.ordered ? definition.orderBy?.(event.data) : undefined;
   const tenantOf = consumer.perTenant === false ? undefined : definition.tenant;
   const tenant = tenantOf?.(event.data);
   if (tenantOf && (typeof tenant !== "string" || tenant === ""))
-    return invalid("The event's tenant() gave no string, or an empty one.");
+    return noString("The event's tenant()", tenant);
   const singleton = consumer.singleton?.(event.data);
   if (consumer.singleton && (typeof singleton !== "string" || singleton === ""))
-    return invalid("The consumer's singleton() gave no string, or an empty one.");
+    return noString("The consumer's singleton()", singleton);
   return {
     kind: "work",
     key,
@@ -86,7 +114,7 @@ async function read(
   envelope: Envelope,
   enqueuedAt: Date,
 ): Promise<Work | Unusable> {
-  if (envelope.kind === "unreadable") return invalid(envelope.reason);
+  if (envelope.kind === "unreadable") return invalid(envelope.reason, "The body cannot be read.");
   if (envelope.kind === "wake") return invalid("The body is a wake message, not an event.");
   if (envelope.kind === "reference") return invalid(BODY_GONE);
   const s3 = firstS3Record(consumer, envelope);
@@ -110,7 +138,7 @@ async function read(
     if (envelope.numericId !== undefined) event.id = envelope.numericId;
     return envelope.trace ? { ...content, trace: envelope.trace } : content;
   }
-  return invalid(problems.join(" "));
+  return invalid(problems.join(" "), "The data does not match the event's schema.");
 }
 
 /** Runs the app's schema, `key`, `orderBy` and `tenant`. Whatever they throw makes the message invalid. */
@@ -119,8 +147,7 @@ export const readContent = (
   envelope: Envelope,
   enqueuedAt: Date,
 ): Promise<Work | Unusable> =>
-  read(consumer, envelope, enqueuedAt).catch((error) =>
-    invalid(
-      `The schema, key(), ${consumer.singleton ? "singleton()" : "orderBy()"} or tenant() threw: ${messageOf(error)}`,
-    ),
-  );
+  read(consumer, envelope, enqueuedAt).catch((error) => {
+    const threw = `The schema, key(), ${consumer.singleton ? "singleton()" : "orderBy()"} or tenant() threw`;
+    return invalid(`${threw}: ${messageOf(error)}`, `${threw}.`);
+  });

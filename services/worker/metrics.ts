@@ -32,6 +32,10 @@ const INSTRUMENTS = {
   deferred: "Deferred",
 } as const;
 
+/** A message that can be read is invalid for what is stored of its job. */
+const whyInvalid = ({ content }: Delivery): string =>
+  (content.kind === "work" ? undefined : content.label) ?? "`onceward dlq list` has the cause.";
+
 const SATURATED_PERCENT = 80;
 
 const zeros = (): Counts & { deferred: number } => ({
@@ -101,7 +105,7 @@ export class WorkerMetrics {
         attempt,
         outcome,
         messageId: delivery.message.id,
-        error: label,
+        error: label ?? (outcome === "invalid" ? whyInvalid(delivery) : undefined),
         reason: shown,
         stack: failure?.stack?.text,
       },
