@@ -18,7 +18,15 @@ export function misspeltAs(name: string, known: readonly string[]): string[] {
   return [];
 }
 
+/** What other job libraries call an option, where the spelling would suggest a wrong one or none. */
+const OTHER_NAMES: Record<string, readonly string[]> = {
+  attempts: ["retry", "retries", "tries", "maxRetries", "maxAttempts", "retryLimit", "retryCount"],
+  retryWaitSeconds: ["backoff"],
+};
+
 function nearestNames(name: string, known: readonly string[]): string[] {
+  const ours = known.filter((each) => OTHER_NAMES[each]?.includes(name));
+  if (ours.length > 0) return ours;
   const misspelt = misspeltAs(name, known);
   const start = name.slice(0, 4).toLowerCase();
   return misspelt.length > 0 ? misspelt : known.filter((each) => each.toLowerCase().startsWith(start));

@@ -41,6 +41,9 @@ describe("a wrong definition", () => {
 
   test.for([
     [{ consumers: [consumer(), consumer()] }, /two consumers are named/],
+    [{ consumers: [consumer({ retries: 3 })] }, /Did you mean attempts\?/],
+    [{ defaults: { retryLimit: 3 } }, /Did you mean attempts\?/],
+    [{ consumers: [consumer({ retryDelay: 3 })] }, /Did you mean retryWaitSeconds\?/],
     [{ consumers: [undefined] }, /circular import/],
     [{ consumers: [consumer({ events: [undefined] })] }, /circular import/],
     [{ consumers: [consumer({ name: "receipts-dlq" })] }, /clash/],
