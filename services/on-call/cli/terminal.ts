@@ -90,9 +90,12 @@ export async function watched<Result>(work: (watch: Required<Watch>) => Promise<
   const stop = new AbortController();
   const interrupt = (): void => stop.abort();
   let shownAt = performance.now();
+  let shown: string | undefined;
   const onProgress = (progress: string): void => {
+    if (progress === shown) return;
     if (performance.now() - shownAt < PROGRESS_EVERY_MS[stderr.isTTY ? "terminal" : "log"]) return;
     shownAt = performance.now();
+    shown = progress;
     stderr.write(stderr.isTTY ? `\r\x1b[K${oneLine(progress)}` : `${oneLine(progress)}\n`);
   };
   process.once("SIGINT", interrupt);
