@@ -31,6 +31,10 @@ describe("looking", () => {
     ]);
     expect(await open("--key", "tax-1")).toMatchObject([{ id: Number(tax.ids[1]), attempts: 1 }]);
     expect(await open("--cause", "vat", "--since", "1h")).toHaveLength(1);
+    for (const meaning of ["safe_to_retry", "safe to retry"])
+      expect(await open("--meaning", meaning)).toHaveLength(4);
+    expect(await open("--meaning", "refused for good")).toEqual([]);
+    expect((await onceward("dlq", "list", "--meaning", "safe")).error).toContain("safe_to_retry");
     expect(await open("--until", "1h")).toEqual([]);
     expect(await open("--consumer", "charges")).toEqual([]);
     expect((await onceward("dlq", "list", "--limit", "2")).notes).toContain("more than these 2");

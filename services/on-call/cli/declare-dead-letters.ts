@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseWhole, REDRIVE_DEFAULTS } from "../operations/input.ts";
 import { MEANING_WORDS } from "../operations/words.ts";
 import {
@@ -17,13 +17,25 @@ import {
 } from "./options.ts";
 import type { Run } from "./run.ts";
 
+/** Takes a meaning's name, as in JSON, or the words that the lists print for it. */
+function meaning(): Option {
+  const names = Object.keys(MEANING_WORDS);
+  return new Option("--meaning <meaning>", "only this meaning, also as `dlq list` prints it")
+    .choices(names)
+    .argParser((text) => {
+      const found = Object.entries(MEANING_WORDS).find(([name, { label }]) => [name, label].includes(text));
+      if (!found) throw new InvalidArgumentError(`Allowed choices are ${names.join(", ")}.`);
+      return found[0];
+    });
+}
+
 const filtered = (command: Command): Command =>
   command
     .addOption(consumer())
     .option("--tenant <tenant>", "only this tenant")
     .option("--cause <cause>", "only this cause, exactly as `dlq summary` prints it")
     .option("--thrown-from <place>", "only this file and line, exactly as `dlq summary` prints it")
-    .addOption(new Option("--meaning <meaning>", "only this meaning").choices(Object.keys(MEANING_WORDS)))
+    .addOption(meaning())
     .option("--key <key>", "only this business key or job ID")
     .addOption(since("dead letters"))
     .addOption(until("dead letters"))
