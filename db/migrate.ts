@@ -53,10 +53,14 @@ class FormatKept extends Error {
   }
 }
 
-async function apply(pool: Pool, folder: Folder, terms: Omit<Run, "pool" | "db">): Promise<void> {
+async function applyOnOwnConnection(
+  pool: Pool,
+  folder: Folder,
+  terms: Omit<Run, "pool" | "db">,
+): Promise<string[]> {
   const client = await pool.connect();
   try {
-    await applyFolder({ ...terms, pool, db: databaseOn(new Connection(client)) }, folder);
+    return await applyFolder({ ...terms, pool, db: databaseOn(new Connection(client)) }, folder);
   } finally {
     // Closing the connection ends a failed transaction, and whatever a migration has SET.
     client.release(true);
@@ -87,11 +91,16 @@ async function mustTakeOver(db: Database, claimant: Owner, takeOver?: TakeOver):
  * Applies Onceward's migrations and the app's, and makes the app the database's owner. It refuses to
  * change the format while it sees an older process at work. Any number of processes may call it at once.
  */
-export async function migrate(
+export async function migrate(app: Migratable, pool: Pool, options: MigrateOptions = {}): Promise<void> {
+  await migrateAndCount(app, pool, options);
+}
+
+/** Returns how many migrations this call applied, by their owner. Those of `migrateWith` are not counted. */
+export async function migrateAndCount(
   app: Migratable,
   pool: Pool,
-  { stage, takeOver, lockWaitSeconds = 300, keepFormat }: MigrateOptions = {},
-): Promise<void> {
+  { stage, takeOver, lockWaitSeconds = 300, keepFormat }: MigrateOptions,
+): Promise<Map<string, number>> {
   checkPool("migrate", pool);
   surviveLostConnections(pool);
   const claimant: Owner = { app: app.name, stage: stage ?? null };
@@ -106,9 +115,16 @@ export async function migrate(
   const isAnothers = (): Promise<boolean> =>
     betweenRounds(pool, (db) => mustTakeOver(db, claimant, takeOver));
 
+  const counts = new Map<string, number>();
+
+  async function apply(folder: Folder): Promise<void> {
+    const { length } = await applyOnOwnConnection(pool, folder, terms);
+    if (length > 0) counts.set(folder.owner, (counts.get(folder.owner) ?? 0) + length);
+  }
+
   async function changeFormat(): Promise<void> {
     if (isUpgrade && keepFormat) throw new FormatKept();
-    await apply(pool, format, terms);
+    await apply(format);
   }
 
   async function migrateApp(): Promise<void> {
@@ -116,14 +132,14 @@ export async function migrate(
     if (appsOwn) {
       const isLocal = stage === LOCAL_STAGE;
       if (isLocal) await inTransaction(pool, (db) => refuseEdited(db, appsOwn));
-      await apply(pool, isLocal ? withoutDraft(appsOwn) : appsOwn, terms);
+      await apply(isLocal ? withoutDraft(appsOwn) : appsOwn);
     }
     await runAppsTool(app, pool);
   }
 
   // Another's database is left as it is, also when its version of Onceward is older.
   await isAnothers();
-  await apply(pool, earlier, terms);
+  await apply(earlier);
   // The format changes last, so that the older processes can still run whatever fails. Only a
   // take-over needs it first, since that writes to Onceward's tables.
   if (isUpgrade && !(await isAnothers())) {
@@ -133,6 +149,7 @@ export async function migrate(
     await changeFormat();
     await migrateApp();
   }
+  return counts;
 }
 
 /** The migrations that `migrate` would apply or finish. It changes nothing. */

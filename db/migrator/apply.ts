@@ -92,7 +92,8 @@ const olderAtWork = (processes: string): Obstacle => ({
   fix: "Stop its workers, supervisors, publishers and Lambda mappings, migrate again, then start the new ones. Messages wait in their queues meanwhile.",
 });
 
-async function runRound(run: Run, folder: Folder): Promise<"busy" | "more" | "done"> {
+/** Adds each migration that it completes to `finished`. */
+async function runRound(run: Run, folder: Folder, finished: string[]): Promise<"busy" | "more" | "done"> {
   const { db } = run;
   if (!(await tryLock(db, ROUND_LOCK))) return "busy";
   await createJournal(db, folder);
@@ -116,7 +117,10 @@ async function runRound(run: Run, folder: Folder): Promise<"busy" | "more" | "do
     }
     const ids = step?.statements.map(({ id }) => id) ?? [];
     if (later.length > 0) await record(db, folder, migration, ids);
-    else await recordMigration(db, folder, migration);
+    else {
+      await recordMigration(db, folder, migration);
+      finished.push(migration.name);
+    }
     // An app's migrations commit together, as under drizzle-kit, and so do a format's. Onceward's
     // others each free their locks at once.
     const commitsAlone = folder.kind === "onceward" && !folder.changesFormat;
@@ -139,8 +143,9 @@ export async function betweenRounds<Value>(
   }
 }
 
-/** Applies what the folder's journal lacks. Any number of processes may do so at once. */
-export async function applyFolder(run: Run, folder: Folder): Promise<void> {
+/** Applies what the folder's journal lacks, and returns their names. Any number of processes may do so at once. */
+export async function applyFolder(run: Run, folder: Folder): Promise<string[]> {
+  const applied: string[] = [];
   const { connection } = run.db;
   let failures = 0;
   let since = performance.now();
@@ -153,9 +158,11 @@ export async function applyFolder(run: Run, folder: Folder): Promise<void> {
       "set local idle_in_transaction_session_timeout = '60s'",
     ]);
     try {
-      const outcome = await runRound(run, folder);
+      const finished: string[] = [];
+      const outcome = await runRound(run, folder, finished);
       assertCommitted(await connection.query("commit"));
-      if (outcome === "done") return;
+      applied.push(...finished);
+      if (outcome === "done") return applied;
       if (outcome === "busy") await sleep(POLL_MS);
       failures = 0;
       since = performance.now();

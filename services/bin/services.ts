@@ -1,6 +1,6 @@
 import type { Pool } from "pg";
 import { inTransaction } from "../../db/connection.ts";
-import { type MigrateOptions, migrate } from "../../db/migrate.ts";
+import { type MigrateOptions, migrateAndCount } from "../../db/migrate.ts";
 import { budgetOf } from "../../db/pool-budget.ts";
 import type { AppDefinition } from "../app/app.ts";
 import { DefinitionError } from "../app/errors.ts";
@@ -9,6 +9,7 @@ import { defaultPoolSize, smallestPoolSize } from "../app/shared-service.ts";
 import { type ConsumerPlan, consumerNamed, LOCAL_STAGE, planApp, type Topology } from "../app/topology.ts";
 import { claimStage, throwIfRefused } from "../runtime/database-check.ts";
 import { explain } from "../runtime/explain.ts";
+import { counted } from "../runtime/quantities.ts";
 import { createLogger, type Service } from "../runtime/service.ts";
 import { planProcess } from "../transport/choice.ts";
 import { host, isDeployedDatabase, openPool, port, stage } from "./configuration.ts";
@@ -191,7 +192,8 @@ async function warnOfStrandedWork(app: AppDefinition, stage: string | undefined,
 export async function runMigrations(app: AppDefinition, given: MigrateOptions): Promise<void> {
   const options = { ...given, stage: process.env.ONCEWARD_STAGE ? planApp(app, stage()).stage : undefined };
   const migrateAndCompare = async (pool: Pool): Promise<void> => {
-    await migrate(app, pool, options);
+    for (const [owner, count] of await migrateAndCount(app, pool, options))
+      console.log(`Applied ${counted(count, "migration")} of ${owner}.`);
     await warnOfStrandedWork(app, options.stage, pool);
   };
   if (isDeployedDatabase()) return prepareDeployment(process.env, migrateAndCompare);

@@ -200,3 +200,18 @@ test("a start before migrate says so, and runs once that is done", async (t) => 
   await migrate(system.app, empty.pool);
   await until("it is ready", () => running.health().ready && running.health().reached);
 });
+
+test("the migrate command says what it applied", async (t) => {
+  const onceward = await commandsOn(t, await fresh(t));
+  const empty = await createDatabase();
+  t.onTestFinished(empty.drop);
+  async function printed() {
+    const run = onceward(["migrate"], { DATABASE_URL: empty.url });
+    await run.exited;
+    return run.output();
+  }
+  const first = await printed();
+  const { rowCount } = await empty.pool.query("table onceward.migrations");
+  t.expect(first).toBe(`Applied ${rowCount} migrations of onceward.\nThe database is up to date.\n`);
+  t.expect(await printed()).toBe("The database is up to date.\n");
+});
