@@ -53,6 +53,16 @@ describe("looking", () => {
     expect(out).toMatch(/attempt 1 failed +aged/);
   });
 
+  test("a dead letter says where it came from only if that was a DLQ", async () => {
+    const { ids } = await shop.deadInvoices("source", 1);
+    async function shownFrom(source: string) {
+      await shop.system.rows("update peek.dead_letters set source = $2 where id = $1", [ids[0], source]);
+      return (await onceward("dlq", "show", ids[0])).out;
+    }
+    for (const source of ["parked", "claim"]) expect(await shownFrom(source)).not.toContain("Came from");
+    expect(await shownFrom("queue")).toMatch(/Came from +the queue's DLQ/);
+  });
+
   test("a message's text cannot drive the terminal or pass for another line", async () => {
     const key = "x\u001b[2J\u009b\u202e\nforged";
     world.broken.set(key, "bell\u0007\u001b[H");

@@ -108,7 +108,7 @@ export async function show(
       ["Redrives", letter.redrives],
       ["Total age", `${duration(letter.ageSeconds)}, enqueued ${timestamp(letter.enqueuedAt)}`],
       ["Dead for", `${duration(letter.deadSeconds)}, since ${timestamp(letter.deadAt)}`],
-      ["Came from", SOURCE_WORDS[letter.source]],
+      ...(SOURCE_WORDS[letter.source] === null ? [] : [["Came from", SOURCE_WORDS[letter.source]]]),
       ["Message", letter.messageId],
       ["Attributes", JSON.stringify(letter.attributes)],
     ]),

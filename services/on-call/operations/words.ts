@@ -132,11 +132,12 @@ export function historyWords({ kind, attempt, detail }: HistoryEntry): string {
 export const meaningWords = ({ meaning, blocksGroup }: { meaning: Meaning; blocksGroup: boolean }): string =>
   `${MEANING_WORDS[meaning].label}${blocksGroup ? ", blocking a group" : ""}`;
 
-export const SOURCE_WORDS: Record<LetterSource, string> = {
+/** Null for a job that simply failed: where its message was at the time tells a person nothing. */
+export const SOURCE_WORDS: Record<LetterSource, string | null> = {
   queue: "the queue's DLQ",
   subscription: "the subscription's DLQ: SNS could not deliver it",
-  parked: "a parked message",
-  claim: "the worker that had claimed it",
+  parked: null,
+  claim: null,
 };
 
 export const noJobWords = (key: string): string =>
