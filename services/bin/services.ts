@@ -8,7 +8,7 @@ import { POOL_SIZES } from "../app/settings.ts";
 import { defaultPoolSize, smallestPoolSize } from "../app/shared-service.ts";
 import { type ConsumerPlan, consumerNamed, LOCAL_STAGE, planApp, type Topology } from "../app/topology.ts";
 import { claimStage, throwIfRefused } from "../runtime/database-check.ts";
-import { explain } from "../runtime/explain.ts";
+import { asSentence, explain } from "../runtime/explain.ts";
 import { counted } from "../runtime/quantities.ts";
 import { createLogger, type Service } from "../runtime/service.ts";
 import { planProcess } from "../transport/choice.ts";
@@ -184,7 +184,7 @@ async function warnOfStrandedWork(app: AppDefinition, stage: string | undefined,
       log.warn({ subject }, `${text} ${fix}`);
   } catch (error) {
     log.warn(
-      `The definition was not compared with the open work: ${explain(error)} Run \`onceward doctor\`.`,
+      `The definition was not compared with the open work: ${asSentence(explain(error))} Run \`onceward doctor\`.`,
     );
   }
 }

@@ -8,6 +8,7 @@ import { DefinitionError } from "../app/errors.ts";
 import { planApp, type TransportName } from "../app/topology.ts";
 import type { Author } from "../jobs/inputs.ts";
 import { checkDatabase, refuseOthersDatabase } from "../runtime/database-check.ts";
+import { asSentence } from "../runtime/explain.ts";
 import type { Watch } from "../runtime/watch.ts";
 import { postgresTransport } from "./postgres/transport.ts";
 import { cutOffFrom, eventsForOthers, nobodyGets } from "./postgres/without-aws.ts";
@@ -69,7 +70,7 @@ async function leaveSqs(stage: SqsStage, mayCutOff: boolean, watch?: Watch): Pro
 async function checkSqs({ topology, aws }: SqsStage): Promise<Omit<Move, "moved">> {
   const problems = (await checkQueues(aws, topology)).filter(({ level }) => level === "problem");
   if (problems.length === 0) return { stored: 0, cutOff: [] };
-  const texts = problems.map(({ subject, text }) => `${subject}: ${text}`);
+  const texts = problems.map(({ subject, text }) => `${subject}: ${asSentence(text)}`);
   throw refuse(`SQS is not ready, so deploy its queues and topics first. ${texts.join(" ")}`);
 }
 

@@ -13,6 +13,7 @@ import {
   startWorker,
 } from "../../services/index.ts";
 import { connectOperations } from "../../services/on-call/index.ts";
+import { moveTransport } from "../../services/transport/move.ts";
 import { createDatabase, Pool } from "../support/database.ts";
 import { createProject, ONCEWARD } from "../support/project.ts";
 import { startStage } from "../support/stage.ts";
@@ -214,4 +215,20 @@ test("the migrate command says what it applied", async (t) => {
   const { rowCount } = await empty.pool.query("table onceward.migrations");
   t.expect(first).toBe(`Applied ${rowCount} migrations of onceward.\nThe database is up to date.\n`);
   t.expect(await printed()).toBe("The database is up to date.\n");
+});
+
+test("a move that is refused ends each error of AWS with a full stop", async (t) => {
+  const system = await fresh(t);
+  const client = { send: () => Promise.reject(new Error("no route")) };
+  const aws = { region: "eu-west-1", accountId: "111122223333", sqs: client, sns: client };
+  for (const [from, to] of [
+    ["sqs", "postgres"],
+    ["postgres", "sqs"],
+  ] as const) {
+    await system.rows("update onceward.owner set transport = $1", [from]);
+    const author = { actor: "tester", reason: "a test" };
+    const { message } = await moveTransport({ ...system.options, aws, to }, author).catch((error) => error);
+    t.expect(message).toMatch(to === "sqs" ? /no route\.$/ : /cannot be listed: .*\. To move/);
+    t.expect(message).not.toMatch(/no route[^.]/);
+  }
 });

@@ -5,7 +5,7 @@ import {
   type QueuePlan,
   type Topology,
 } from "../../../app/topology.ts";
-import { explain } from "../../../runtime/explain.ts";
+import { asSentence, explain } from "../../../runtime/explain.ts";
 import { counted } from "../../../runtime/quantities.ts";
 import { callDeadline } from "../../../runtime/timing.ts";
 import type { Watch } from "../../../runtime/watch.ts";
@@ -32,7 +32,7 @@ export async function* otherSubscribers(aws: Aws, { topics, consumers }: Topolog
         }
       }
     } catch (error) {
-      yield `Nothing is sent to ${topic.name}, whose subscribers cannot be listed: ${explain(error)}`;
+      yield `Nothing is sent to ${topic.name}, whose subscribers cannot be listed: ${asSentence(explain(error))}`;
     }
   }
 }
