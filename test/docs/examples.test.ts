@@ -13,7 +13,7 @@ const asShown = (file: string) =>
   `// ${basename(file)}\n${read(file).replace(/"\.\.\/\.\.\/services(\/\w+)?\/index\.ts"/g, '"onceward$1"')}`;
 
 const testedFiles = new Map(
-  TESTED_APPS.flatMap((app) => find(`${app}/*.ts`)).map((file) => [asShown(file), file]),
+  TESTED_APPS.flatMap((app) => find(`${app}/*.{ts,mts}`)).map((file) => [asShown(file), file]),
 );
 
 // Under node_modules' parent, so that the examples find their libraries.
@@ -33,7 +33,7 @@ const examples = MANUAL.flatMap((page) => {
   const template = JSON.stringify(relative(join(folder, page), join(ROOT, "template/app.ts")));
   write(join(page, "app.ts"), `export * from ${template};\nexport { default } from ${template};`);
   return examplesOf(page).map((code, at) => {
-    const name = code.match(/^\/\/ ([\w.-]+\.ts)\n/)?.[1] ?? `example-${at + 1}.ts`;
+    const name = code.match(/^\/\/ ([\w.-]+\.m?ts)\n/)?.[1] ?? `example-${at + 1}.ts`;
     return { code, path: write(testedFiles.get(code) ?? join(page, name), code) };
   });
 });
@@ -84,12 +84,13 @@ test("the other examples load, and each consumer that they define is accepted", 
   expect(files.length).toBeGreaterThan(12);
 });
 
+// Its folder has "type": "commonjs", as `npm init -y` writes.
 test("the first job prints what its page says, and writes one invoice however often it is run", async () => {
   const database = await createDatabase();
   onTestFinished(database.drop);
   const [printed] = /^done .*$/m.exec(read("docs/start/existing-app.md")) as RegExpExecArray;
   for (const run of ["first", "second"]) {
-    const output = await outputOf(process.execPath, [join(ROOT, "test/first-job/try.ts")], {
+    const output = await outputOf(process.execPath, [join(ROOT, "test/first-job/try.mts")], {
       DATABASE_URL: database.url,
     });
     expect(output, `the ${run} run`).toContain(printed);

@@ -1,6 +1,6 @@
 import pg from "pg";
 import { migrate, startApp } from "../../services/index.ts";
-import app, { orderPlaced } from "./jobs.ts";
+import app, { orderPlaced } from "./jobs.mts";
 
 const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
 await pool.query("create table if not exists invoices (order_id text)");
