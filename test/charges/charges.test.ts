@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
+import { defineApp } from "../../services/index.ts";
 import { testApp } from "../../services/testing/index.ts";
-import app, { chargeDue } from "./charges.ts";
+import { chargeDue, charges } from "./charges.ts";
 
 test("a charge that timed out is recorded, and not made again", async () => {
   let charged = 0;
@@ -9,6 +10,7 @@ test("a charge that timed out is recorded, and not made again", async () => {
     charged += 1;
     throw new Error("Timed out.");
   }
+  const app = defineApp({ name: "shop", consumers: [charges] });
   const kit = await testApp(app, { clients: { charges: provider }, secrets: { PAYMENTS_TOKEN: "test" } });
   onTestFinished(() => kit.close());
   await kit.pool.query("create table payments (order_id text, charge_id text)");

@@ -1,6 +1,5 @@
 import { z } from "zod";
 import {
-  defineApp,
   defineConsumer,
   defineEvent,
   NotPerformed,
@@ -17,21 +16,24 @@ export const chargeDue = defineEvent({
 
 const charge = z.object({ id: z.string() });
 
-const charges = defineConsumer({
+function paymentsClient(token: string) {
+  const headers = { authorization: `Bearer ${token}` };
+  return async function request(path: string, init: RequestInit) {
+    try {
+      return await fetch(`https://payments.example${path}`, { ...init, headers });
+    } catch (cause) {
+      throw neverConnected(cause) ? new Unavailable("The provider is down.", { cause }) : cause;
+    }
+  };
+}
+
+export const charges = defineConsumer({
   name: "charges",
   events: [chargeDue],
   key: (order) => order.orderId,
   secrets: ["PAYMENTS_TOKEN"],
   // Runs once in each worker. Handlers get the result as `client`.
-  setup:
-    ({ secrets }) =>
-    (path: string, init: RequestInit) =>
-      fetch(`https://payments.example${path}`, {
-        ...init,
-        headers: { authorization: `Bearer ${secrets.PAYMENTS_TOKEN}` },
-      }).catch((cause) => {
-        throw neverConnected(cause) ? new Unavailable("The provider is down.", { cause }) : cause;
-      }),
+  setup: ({ secrets }) => paymentsClient(secrets.PAYMENTS_TOKEN),
   async perform(order, { client, idempotencyKey, signal }) {
     const body = JSON.stringify(order);
     const response = await client(`/charges/${idempotencyKey}`, { method: "PUT", body, signal });
@@ -48,5 +50,3 @@ const charges = defineConsumer({
   record: (order, { id }, { query }) => query("insert into payments values ($1, $2)", [order.orderId, id]),
   resultSchema: charge, // checks a result that a person types in
 });
-
-export default defineApp({ name: "shop", consumers: [charges] });
