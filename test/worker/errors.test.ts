@@ -209,6 +209,14 @@ test("no mistake in around makes a failed job done, or repeats or loses a call",
   ]);
 });
 
+test("an around that hangs before its step costs an attempt, and makes no outcome unknown", async (t) => {
+  const around = () => new Promise(() => {});
+  const system = await live(t, "postgres", { perform() {}, timeoutSeconds: 1, attempts: 1 }, { around });
+  await Promise.all([system.consume(), system.place("a")]);
+  await system.jobIs("orders", "a", "exhausted", 15_000);
+  expect(await system.kinds("a")).not.toContain("unknown");
+});
+
 test("an around that hangs after its step neither loses a result nor makes a refusal unknown", async (t) => {
   const perform = ({ id }) => (id === "refused" ? Promise.reject(new NeverRetry("No.")) : id);
   const around = (_, next) => next().finally(() => new Promise(() => {}));

@@ -30,6 +30,24 @@ function watchRequest(message: unknown): void {
   });
 }
 
+function beforeSending(message: unknown): void {
+  const late = [...attempts].filter((attempt) => attempt.isLate());
+  if (late.length === 0) return;
+  // We may be inside `fetch()`, where an abort would crash the process, so the bytes wait for a moment.
+  // If the request is a late attempt's, the abort closes its socket with them unsent. Any other goes on.
+  const { socket } = message as { socket: Socket };
+  socket.cork();
+  queueMicrotask(() => {
+    for (const attempt of late) attempt.abort();
+    socket.uncork();
+  });
+}
+
+const LISTENERS = [
+  [ABOUT_TO_SEND, beforeSending],
+  [REQUEST_CREATED, watchRequest],
+] as const;
+
 /**
  * Aborts a late attempt before `fetch` or `node:http` can send, until the returned function is called.
  *
@@ -37,23 +55,10 @@ function watchRequest(message: unknown): void {
  * would let a request that was still connecting go out, when the job may be another worker's.
  */
 export function stopLateCalls(attempt: Attempt): () => void {
-  function beforeSending(message: unknown): void {
-    if (!attempt.isLate()) return;
-    // We may be inside `fetch()`, where an abort would crash the process, so the bytes wait for a moment.
-    // If the request is the attempt's, the abort closes its socket with them unsent. Any other goes on.
-    const { socket } = message as { socket: Socket };
-    socket.cork();
-    queueMicrotask(() => {
-      attempt.abort();
-      socket.uncork();
-    });
-  }
-  subscribe(ABOUT_TO_SEND, beforeSending);
-  if (attempts.size === 0) subscribe(REQUEST_CREATED, watchRequest);
+  if (attempts.size === 0) for (const [channel, listener] of LISTENERS) subscribe(channel, listener);
   attempts.add(attempt);
   return () => {
-    unsubscribe(ABOUT_TO_SEND, beforeSending);
     attempts.delete(attempt);
-    if (attempts.size === 0) unsubscribe(REQUEST_CREATED, watchRequest);
+    if (attempts.size === 0) for (const [channel, listener] of LISTENERS) unsubscribe(channel, listener);
   };
 }

@@ -3,6 +3,7 @@ import type { Pool } from "pg";
 import type { Logger } from "pino";
 import type { Queryable } from "../../../db/queryable.ts";
 import type { AppDefinition } from "../../app/app.ts";
+import { markBeforeCall } from "../../app/before-call.ts";
 import type { CallContext, JobContext } from "../../app/consumer.ts";
 import { DefinitionError, NotPerformed } from "../../app/errors.ts";
 import type { EventDefinition } from "../../app/event.ts";
@@ -18,7 +19,7 @@ import { stackOf } from "../../runtime/stack.ts";
 import type { WorkerInstruments } from "../instruments.ts";
 import { currentWaits } from "../waiting/waits.ts";
 import { runAround } from "./around.ts";
-import { withDeadline } from "./deadline.ts";
+import { type Deadline, withDeadline } from "./deadline.ts";
 import { labelOf } from "./failure.ts";
 import { jobLog } from "./job-log.ts";
 import { resultAsJson } from "./result.ts";
@@ -94,8 +95,12 @@ export class Handlers {
 
   /** Throws if the consumer's probe does. Jobs that fail together share one call. */
   probe(): Promise<unknown> {
-    this.#probing ??= withDeadline(PROBE_SECONDS, this.#stopping, ({ signal }) =>
-      this.#plan.definition.probe?.({ client: this.client, signal: signal(), log: this.#options.log }),
+    this.#probing ??= withDeadline(PROBE_SECONDS, this.#stopping, (deadline) =>
+      this.#plan.definition.probe?.({
+        client: this.client,
+        signal: deadline.signal(),
+        log: this.#options.log,
+      }),
     ).finally(() => {
       this.#probing = undefined;
     });
@@ -107,7 +112,7 @@ export class Handlers {
     const { client } = this;
     const { definition } = this.#plan;
     const jobs = deliveries.map((delivery) => jobContext(delivery, attempt));
-    const handled = this.#run("handle", deliveries, attempt, session.deadline.signal, () => {
+    const handled = this.#run("handle", deliveries, attempt, session.deadline, () => {
       const [job] = jobs;
       if (job && definition.handle)
         return this.#withContext(session, deliveries, { client, ...job }, (context) =>
@@ -138,7 +143,7 @@ export class Handlers {
     step: StepName,
     deliveries: Delivery<Work>[],
     attempt: number,
-    signal: () => AbortSignal,
+    deadline: Pick<Deadline, "signal">,
     handler: () => unknown,
   ): Promise<unknown> {
     const { app, log, instruments } = this.#options;
@@ -147,9 +152,14 @@ export class Handlers {
     const { around } = app;
     const wrapped = (hook: NonNullable<typeof around>): Promise<unknown> => {
       const { key, tenant } = (deliveries.length === 1 && deliveries[0]?.content) || {};
-      // A wrapper that calls `next` after the deadline must not start a call that was given up on.
-      const inTime = (): unknown =>
-        signal().aborted ? Promise.reject(new NotPerformed("It was too late to start.")) : handler();
+      const signal = deadline.signal();
+      markBeforeCall(signal, true);
+      function inTime(): unknown {
+        // A wrapper that calls `next` after the deadline must not start a call that was given up on.
+        if (signal.aborted) throw new NotPerformed("It was too late to start.");
+        markBeforeCall(signal, false);
+        return handler();
+      }
       return runAround(hook, { consumer: this.#plan.name, key, tenant, step, attempt }, inTime, (error) =>
         log.warn({ error: labelOf(error), stack: stackOf(error)?.text }, "around failed after its step"),
       );
@@ -185,7 +195,7 @@ export class Handlers {
   async record(delivery: Delivery<Work>, lease: Lease, result: string, session: Session): Promise<void> {
     const { definition } = this.#plan;
     const job = jobContext(delivery, lease.attempt);
-    await this.#run("record", [delivery], lease.attempt, session.deadline.signal, () =>
+    await this.#run("record", [delivery], lease.attempt, session.deadline, () =>
       this.#withContext(session, [delivery], { client: this.client, ...job }, (context) =>
         definition.record?.(job.event.data, JSON.parse(result), context),
       ),
@@ -201,7 +211,7 @@ export class Handlers {
   ): Promise<unknown> {
     const why = { reason: givenUpFor(reason), endedBy: endedBy ?? "attempts" };
     const job = { client: this.client, ...jobContext(delivery, attempt), ...why };
-    return this.#run("onGiveUp", [delivery], attempt, session.deadline.signal, () =>
+    return this.#run("onGiveUp", [delivery], attempt, session.deadline, () =>
       this.#withContext(session, [delivery], job, (context) =>
         this.#plan.definition.onGiveUp?.(job.event.data, context),
       ),
@@ -226,12 +236,8 @@ export class Handlers {
       progress,
       log: jobLog(this.#options.log, [delivery]),
     };
-    return this.#run(
-      handler,
-      [delivery],
-      lease.attempt,
-      () => signal,
-      () => this.#plan.definition[handler]?.(context.event.data, context),
+    return this.#run(handler, [delivery], lease.attempt, { signal: () => signal }, () =>
+      this.#plan.definition[handler]?.(context.event.data, context),
     );
   }
 }

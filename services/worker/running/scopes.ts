@@ -72,7 +72,9 @@ export class Scopes {
   }
 
   get hasWaiters(): boolean {
-    return [this.#root, ...this.#scopes()].some(({ waiting }) => waiting.length > 0);
+    for (let scope: Scope | undefined = this.#root; scope; scope = scope.holder)
+      if (scope.waiting.length > 0) return true;
+    return false;
   }
 
   /** Runs `work` while nothing else does, but for what it starts itself. */

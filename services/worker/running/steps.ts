@@ -260,9 +260,9 @@ async function reconcile(options: StepOptions, job: LeasedJob): Promise<StepEndi
   const { handlers, breaker, plan } = options;
   const cannotTell: StepEnding = { kind: "reconciled", answer: { outcome: "cannot_tell" } };
   try {
-    const answer = (await timedCall(options, plan.settings.timeoutSeconds, ({ signal }) =>
+    const answer = (await timedCall(options, plan.settings.timeoutSeconds, (deadline) =>
       handlers.callProvider("reconcile", job.delivery, job.lease, {
-        signal: signal(),
+        signal: deadline.signal(),
         progress: progressOf(job),
       }),
     )) as Reconciliation<unknown> | undefined;

@@ -1,6 +1,7 @@
 import {
   type Attributes,
   context,
+  type ProxyTracerProvider,
   propagation,
   ROOT_CONTEXT,
   SpanKind,
@@ -24,8 +25,17 @@ const attributesOf = (handler: string, consumer: Attributes, deliveries: Deliver
 export const errorTypeOf = (error: unknown): string =>
   (error instanceof Error && error.constructor?.name) || "_OTHER";
 
+/** The API's own provider has no tracer to give until an SDK is registered. */
+function isTracing(): boolean {
+  const provider = trace.getTracerProvider() as Partial<ProxyTracerProvider>;
+  return !provider.getDelegateTracer || provider.getDelegateTracer("onceward") !== undefined;
+}
+
 /** Runs a handler in a span that continues its publisher's trace. A batch's span links to each of them. */
-export async function traced<Value>(
+export const traced: typeof inSpan = async (handler, consumer, deliveries, call) =>
+  await (isTracing() ? inSpan(handler, consumer, deliveries, call) : call());
+
+async function inSpan<Value>(
   handler: string,
   consumer: Attributes,
   deliveries: Delivery<Work>[],
