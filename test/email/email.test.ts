@@ -244,7 +244,8 @@ test("an SQS client keeps its socket while busy, and takes a new one after a fre
     vi.useRealTimers();
     aws.close();
   });
-  const call = () => queueDepth(aws, system.plan("notes").queue);
+  // Undici frees a socket in the next iteration of the event loop.
+  const call = () => queueDepth(aws, system.plan("notes").queue).then(() => new Promise(setImmediate));
   await call();
   await call();
   expect(proxy.connections()).toBe(1);

@@ -1,7 +1,7 @@
 import { SNSClient } from "@aws-sdk/client-sns";
 import { SQSClient, type SQSClientConfig } from "@aws-sdk/client-sqs";
-import { keepAliveAgents } from "../../runtime/agents.ts";
 import { type Addresses, addressesIn, type Home } from "./addresses.ts";
+import { HttpHandler } from "./http-handler.ts";
 
 export interface AwsOptions extends Home {
   readonly endpoint?: string;
@@ -18,9 +18,6 @@ export interface Aws extends Addresses {
   close(): void;
 }
 
-/** Each long poll holds a socket, and the SDK's default of 50 would make deletes queue behind them. */
-const MAX_SOCKETS = 512;
-
 export function connectAws(options: AwsOptions = {}): Aws {
   const config = {
     region: options.region ?? process.env.AWS_REGION,
@@ -31,8 +28,8 @@ export function connectAws(options: AwsOptions = {}): Aws {
   };
   const sqs =
     options.sqs ??
-    new SQSClient({ ...config, requestHandler: keepAliveAgents(MAX_SOCKETS), useQueueUrlAsEndpoint: false });
-  const sns = options.sns ?? new SNSClient({ ...config, requestHandler: keepAliveAgents(MAX_SOCKETS) });
+    new SQSClient({ ...config, requestHandler: new HttpHandler(), useQueueUrlAsEndpoint: false });
+  const sns = options.sns ?? new SNSClient({ ...config, requestHandler: new HttpHandler() });
   return {
     sqs,
     sns,
