@@ -44,6 +44,8 @@ export async function startWorkerWhen(ready: Ready, options: WorkerOptions): Pro
   const receiver = transport.receiver(plan, {
     log,
     room: () => (protector.isStandingDown ? 0 : intake.allowance - inFlight),
+    isUnhindered: () =>
+      intake.allowance === settings.concurrency && !protector.isStandingDown && !signals.draining.aborted,
     take(messages) {
       const batch = processor.process(messages.map(inSlot)).finally(() => batches.delete(batch));
       batches.add(batch);

@@ -1,22 +1,28 @@
 import type { ConsumerPlan } from "../../../app/topology.ts";
 import type { InFlight, Receiver, Taker } from "../../transport.ts";
 import type { Aws } from "../aws.ts";
-import { type ReceivedMessage, receive } from "../calls/receive.ts";
+import { BATCH_LIMIT, type ReceivedMessage, receive } from "../calls/receive.ts";
 import { messageFrom } from "../handover.ts";
 import { Poller } from "./poller.ts";
+import { ReadAhead } from "./read-ahead.ts";
 import { Receipts } from "./receipts.ts";
 
 export function sqsReceiver(aws: Aws, plan: ConsumerPlan, worker: Taker): Receiver {
   const { settings, queue } = plan;
   const queueUrl = aws.queueUrl(queue);
   const receipts = new Receipts(aws, queueUrl, plan, worker.log);
+  // A group's messages must reach the worker together.
+  const ahead = new ReadAhead(worker, queue.fifo ? 0 : Math.min(BATCH_LIMIT, settings.concurrency));
 
   function inFlight(message: ReceivedMessage): InFlight {
     const receipt = receipts.keepHidden(message);
     return {
       message: messageFrom(plan, message),
       isLost: () => performance.now() > receipt.hiddenUntil,
-      end: (disposition) => receipts.end(receipt, disposition),
+      end(disposition) {
+        if (disposition.action === "delete") ahead.noteFinished();
+        receipts.end(receipt, disposition);
+      },
     };
   }
 
@@ -24,7 +30,7 @@ export function sqsReceiver(aws: Aws, plan: ConsumerPlan, worker: Taker): Receiv
     settings,
     isFifo: queue.fifo,
     log: worker.log,
-    room: () => worker.room(),
+    room: () => ahead.room(),
     receive: (count) =>
       receive(aws, queueUrl, {
         count,
@@ -32,11 +38,14 @@ export function sqsReceiver(aws: Aws, plan: ConsumerPlan, worker: Taker): Receiv
         waitSeconds: poller.hasReceived ? settings.pollSeconds : 1,
         visibilitySeconds: settings.visibilitySeconds,
       }),
-    onMessages: (messages) => worker.take(messages.map(inFlight)),
+    onMessages: (messages) => ahead.add(messages.map(inFlight)),
   });
 
   return {
-    fill: () => poller.fill(),
+    fill() {
+      ahead.handOn();
+      poller.fill();
+    },
     get keepsUp() {
       return poller.keepsUp;
     },
@@ -45,7 +54,10 @@ export function sqsReceiver(aws: Aws, plan: ConsumerPlan, worker: Taker): Receiv
       isStuck: poller.isStuck,
       failure: poller.outage.reason,
     }),
-    stop: () => poller.stop(),
+    stop() {
+      ahead.releaseAll();
+      return poller.stop();
+    },
     flush: () => receipts.flush(),
     close: () => receipts.stopHeartbeats(),
   };
