@@ -1,6 +1,8 @@
 #!/usr/bin/env node
 import { enableCompileCache } from "node:module";
+import { speedUpImports } from "./quick-imports.ts";
 
-// The cache serves only modules that are loaded after this call, hence the dynamic import.
+// These serve only modules that are loaded after them, hence the dynamic import.
 enableCompileCache();
+speedUpImports();
 await import("./program.ts");
