@@ -2,6 +2,8 @@ import type { SQL } from "drizzle-orm";
 import { type NodePgClient, NodePgDatabase, NodePgSession } from "drizzle-orm/node-postgres";
 import { PgDialect } from "drizzle-orm/pg-core";
 import type { Client, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
+import { type Answer, keepStatements, sendPipeline } from "./pipeline.ts";
+import { hasValues, prepared, type Statement, textOf } from "./prepared.ts";
 import { type RowOf, readRows, type Shape, TEXT_ONLY } from "./rows.ts";
 
 /** Onceward's own Drizzle, on one of its own connections. */
@@ -31,19 +33,30 @@ export class Connection {
     client.on("error", this.#onError);
   }
 
-  get loginPid(): number | undefined {
-    return loginPidOf(this.#client);
+  /** Takes the server process that has just answered. True if that is the connection's own, and not a pooler's. */
+  noteServer(pid: number | undefined): boolean {
+    const isDirect = pid === loginPidOf(this.#client);
+    if (isDirect) keepStatements(this.#client);
+    return isDirect;
   }
 
   query(query: string | QueryConfig, values?: unknown[]): Promise<QueryResult> {
-    if (!this.#closed) return this.#client.query(query, values);
+    return this.#closed ? this.#refuse() : this.#client.query(query, values);
+  }
+
+  #refuse(): Promise<never> {
     const cause = this.#closed === "released" ? undefined : this.#closed;
     return Promise.reject(new Error("This transaction has ended, so it takes no more queries.", { cause }));
   }
 
   /** Runs several statements in one round trip, and returns each one's result with its values as text. */
-  async script(statements: string[]): Promise<QueryResult[]> {
-    return [await this.query({ text: statements.join(";"), types: TEXT_ONLY })].flat();
+  script(statements: readonly Statement[], { dropsPrepared = false } = {}): Promise<Answer[]> {
+    if (this.#closed) return this.#refuse();
+    if (statements.some(hasValues)) return sendPipeline(this.#client, statements, !dropsPrepared);
+    // These can be megabytes long. The server runs none of one text until it has all, so a process that
+    // freezes while it writes leaves no lock without a timeout.
+    const text = statements.map(textOf).join(";");
+    return this.query({ text, types: TEXT_ONLY }).then((results) => [results].flat());
   }
 
   /** Takes no more queries from this moment, then rolls back and returns the client to the pool or closes it. */
@@ -90,7 +103,9 @@ export function rejectAfter<Value>(work: Promise<Value>, ms: number): Promise<Va
       () => reject(new Error(`The database did not answer within ${ms / 1000} s.`)),
       ms,
     );
-    work.then(resolve, reject).finally(() => clearTimeout(timer));
+    const stop = (): void => clearTimeout(timer);
+    work.then(stop, stop);
+    work.then(resolve, reject);
   });
 }
 
@@ -186,16 +201,21 @@ export async function selectRows<Columns extends Shape>(
 /** The server gives up a little before its client does, so that nothing goes on after it was abandoned. */
 export const serverLimitMs = (deadlineMs: number): number => Math.ceil(deadlineMs * 0.95);
 
-/**
- * Begins a transaction of Onceward's own, which depends on no default of the server, database or
- * role, and leaves nothing on the connection. Its locking relies on each statement seeing the latest
- * commits. The server enforces the deadline too, since a frozen process fires no timer.
- */
-export const beginStatements = (deadlineMs: number = BOOKKEEPING_MS): string[] => [
-  "begin isolation level read committed",
+const limitsFor = (deadlineMs: number): [string, string] => [
   `set local statement_timeout = ${serverLimitMs(deadlineMs)}`,
   `set local idle_in_transaction_session_timeout = ${Math.ceil(deadlineMs)}`,
-  "set local lock_timeout = 0",
+];
+
+const BEGIN = prepared("begin isolation level read committed");
+export const COMMIT = prepared("commit");
+const USUAL_LIMITS = limitsFor(BOOKKEEPING_MS).map(prepared);
+export const OWN_TIMEOUT = prepared(limitsFor(BOOKKEEPING_MS)[0]);
+export const NO_LOCK_TIMEOUT = prepared("set local lock_timeout = 0");
+/** For a commit that a crash of the server may lose without harm. */
+export const WITHOUT_DISK = prepared("set local synchronous_commit = off");
+
+const OWN_SETTINGS = [
+  NO_LOCK_TIMEOUT.text,
   "set local datestyle = 'ISO'",
   "set local timezone = 'UTC'",
   "set local extra_float_digits = 1",
@@ -205,6 +225,17 @@ export const beginStatements = (deadlineMs: number = BOOKKEEPING_MS): string[] =
     if current_setting('transaction_timeout', true) <> '0' then set local transaction_timeout = 0; end if;
     if current_setting('synchronous_commit') in ('off', 'local') then set local synchronous_commit = on; end if;
   end $$`,
+].map(prepared);
+
+/**
+ * Begins a transaction of Onceward's own, which depends on no default of the server, database or
+ * role, and leaves nothing on the connection. Its locking relies on each statement seeing the latest
+ * commits. The server enforces the deadline too, since a frozen process fires no timer.
+ */
+export const beginStatements = (deadlineMs: number = BOOKKEEPING_MS): Statement[] => [
+  BEGIN,
+  ...(deadlineMs === BOOKKEEPING_MS ? USUAL_LIMITS : limitsFor(deadlineMs)),
+  ...OWN_SETTINGS,
 ];
 
 export class SwallowedError extends Error {
@@ -214,7 +245,7 @@ export class SwallowedError extends Error {
 }
 
 /** After a swallowed SQL error, COMMIT answers "ROLLBACK" and throws nothing. */
-export function assertCommitted(result: QueryResult | undefined): void {
+export function assertCommitted(result: Answer | undefined): void {
   if (result?.command !== "COMMIT") throw new SwallowedError();
 }
 
@@ -233,9 +264,9 @@ export function inTransaction<Value>(
 }
 
 /** A whole transaction in one round trip. Returns the results of `statements`. */
-export function runScript(pool: Pool, statements: string[]): Promise<QueryResult[]> {
+export function runScript(pool: Pool, statements: readonly Statement[]): Promise<Answer[]> {
   return withConnection(pool, async (connection) => {
-    const results = await connection.script([...beginStatements(), ...statements, "commit"]);
+    const results = await connection.script([...beginStatements(), ...statements, COMMIT]);
     return results.slice(-statements.length - 1, -1);
   });
 }
@@ -244,17 +275,12 @@ export function runScript(pool: Pool, statements: string[]): Promise<QueryResult
  * The same for a database function that runs many times a second, and whose result depends on no setting. One
  * message can leave no transaction idle. Returns the last statement's result.
  */
-export async function runCallOn(connection: Connection, statements: string[]): Promise<QueryResult> {
-  const results = await connection.script([
-    "begin isolation level read committed",
-    `set local statement_timeout = ${serverLimitMs(BOOKKEEPING_MS)}`,
-    ...statements,
-    "commit",
-  ]);
-  return results.at(-2) as QueryResult;
+export async function runCallOn(connection: Connection, statements: readonly Statement[]): Promise<Answer> {
+  const results = await connection.script([BEGIN, OWN_TIMEOUT, ...statements, COMMIT]);
+  return results.at(-2) as Answer;
 }
 
-export const runCall = (pool: Pool, statements: string[]): Promise<QueryResult> =>
+export const runCall = (pool: Pool, statements: readonly Statement[]): Promise<Answer> =>
   withConnection(pool, (connection) => runCallOn(connection, statements));
 
 const ignore = (): void => {};

@@ -13,6 +13,10 @@ export function storable(text: string, maxLength: number = Number.POSITIVE_INFIN
 export const literal = (text: string | null): string =>
   text === null ? "null" : `E'${text.replace(/['\\]/g, "$&$&")}'`;
 
+/** A list as one parameter. */
+export const arrayText = (items: readonly (string | null)[]): string =>
+  `{${items.map((item) => (item === null ? "null" : `"${item.replace(/["\\]/g, "\\$&")}"`))}}`;
+
 export const jsonLiteral = (value: unknown): string => `${literal(JSON.stringify(value))}::json`;
 
 const MAX_KEY_LENGTH = 1000;

@@ -10,15 +10,18 @@ const STARTED_MS = 8000;
 
 const dice = new Dice(Number(process.env.CHAOS_SEED));
 const faults = new Notebook(String(process.env.CHAOS_FOLDER), "faults");
-const connections = pg.Connection.prototype as unknown as { query(text: string): void };
-const send = connections.query;
+const clients = pg.Client.prototype as unknown as { query(...given: unknown[]): unknown };
+const send = clients.query;
 
-connections.query = function (this: { stream: Duplex }, text: string): void {
+clients.query = function (this: { connection: { stream: Duplex } }, ...given: unknown[]): unknown {
+  const [query] = given as [string | { text?: string }];
+  const text = typeof query === "string" ? query : (query.text ?? "");
   if (/\bcommit\b/i.test(text) && dice.strikes(LOST_COMMIT, 0.0003)) {
     faults.write(LOST_COMMIT);
-    this.stream.removeAllListeners("data").once("data", () => this.stream.destroy());
+    const { stream } = this.connection;
+    stream.removeAllListeners("data").once("data", () => stream.destroy());
   }
-  send.call(this, text);
+  return send.apply(this, given);
 };
 
 // Node saves compiled code when it exits, which a killed process never does.

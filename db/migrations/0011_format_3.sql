@@ -71,6 +71,7 @@ ALTER INDEX onceward.outbox_pkey RENAME TO events_pkey;
 ALTER INDEX onceward.outbox_event_id_unique RENAME TO events_event_id_unique;
 ALTER INDEX onceward.outbox_cause RENAME TO events_cause;
 DROP INDEX onceward.outbox_tenant;
+DROP TRIGGER refuse_other_apps ON onceward.events;
 CREATE TABLE onceward.outbox (
   id bigint PRIMARY KEY NOT NULL,
   type text NOT NULL,
@@ -430,6 +431,33 @@ CREATE OR REPLACE FUNCTION onceward.body_of(event onceward.events) RETURNS text 
     || '","datacontenttype":"application/json",' || event.fields || '}')
 $$;
 
+CREATE OR REPLACE FUNCTION onceward.admit_publisher(publishing text) RETURNS jsonb
+STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  owning text;
+  known jsonb;
+BEGIN
+  SELECT app, CASE WHEN transport = 'postgres' THEN coalesce(subscribers, '{}') END INTO owning, known FROM onceward.owner;
+  IF publishing <> owning THEN
+    RAISE 'This database belongs to the app "%", which would never deliver the events of "%". Give each app a database of its own.',
+      owning, publishing USING ERRCODE = 'OW010';
+  END IF;
+  RETURN known;
+END $$;
+
+CREATE OR REPLACE FUNCTION onceward.usual_job(for_consumer text, job uuid, event uuid, is_locked boolean) RETURNS SETOF uuid
+LANGUAGE sql STABLE AS $$
+  SELECT job FROM onceward.deliveries
+  WHERE is_locked AND event_id = event AND consumer = for_consumer AND copy = 0
+    AND (state, keyed_job_id, group_id) IS NOT DISTINCT FROM ('queued', job, NULL)
+    AND NOT EXISTS (SELECT FROM onceward.open_jobs WHERE id = job OFFSET 0)
+$$;
+
+CREATE OR REPLACE FUNCTION onceward.lock_as_usual(job uuid, in_group text, content uuid) RETURNS boolean LANGUAGE sql AS $$
+  SELECT CASE WHEN in_group IS NULL AND content IS NULL AND current_setting('transaction_isolation') = 'read committed'
+    THEN pg_try_advisory_xact_lock(uuid_hash_extended(job, 0)) ELSE false END
+$$;
+
 CREATE OR REPLACE FUNCTION onceward.add_dead_letters(messages json) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -679,28 +707,29 @@ BEGIN
     WHERE consumer = for_consumer AND group_id = in_group AND copy = 0 ORDER BY position LIMIT 1);
 END $$;
 
-CREATE OR REPLACE FUNCTION onceward.insert_events(given json, deliveries json, batch uuid) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE OR REPLACE FUNCTION onceward.insert_events(publishing text, given json, owed jsonb, batch uuid) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
   -- On the clock by which workers later judge an event's age.
   published CONSTANT timestamptz := clock_timestamp();
-  subscribers CONSTANT jsonb := onceward.subscribers();
-  by_event_id jsonb;
+  subscribers CONSTANT jsonb := onceward.admit_publisher(publishing);
 BEGIN
   WITH added AS (
     INSERT INTO onceward.events (event_id, type, topic, group_id, tenant, caused_by, keys, app, version, fields, created_at)
-    SELECT event_id, type, topic, group_id, tenant, caused_by, keys, app, version, fields, published
+    SELECT event_id, type, topic, group_id, tenant, caused_by, keys, publishing, version, fields, published
     FROM ROWS FROM (json_to_recordset(given) AS (
       event_id uuid, type text, topic text, group_id text, tenant text, caused_by uuid, keys jsonb,
-      app text, version integer, fields text)) WITH ORDINALITY
+      version integer, fields text)) WITH ORDINALITY
     ORDER BY ordinality
     RETURNING id, event_id, type, topic, group_id, tenant),
   unsent AS (
     INSERT INTO onceward.outbox (id, type, topic, group_id, tenant)
     SELECT id, type, topic, group_id, tenant FROM added WHERE subscribers IS NULL)
-  SELECT jsonb_object_agg(event_id, jsonb_build_object('id', id, 'type', type, 'group_id', group_id, 'tenant', tenant))
-  INTO by_event_id FROM added;
-  PERFORM onceward.owe_events(deliveries, by_event_id, published, batch, subscribers);
+  INSERT INTO onceward.deliveries (event_id, consumer, keyed_job_id, singleton, group_id, position, created_at, batch_id, due_at, tenant)
+  SELECT event_id, consumer, (route ->> 'job')::uuid, (route ->> 'singleton')::uuid,
+    CASE WHEN (route -> 'ordered')::boolean THEN group_id END, id, published, batch,
+    CASE WHEN subscribers IS NOT NULL THEN published END, CASE WHEN subscribers IS NOT NULL THEN tenant END
+  FROM added, jsonb_each(coalesce(subscribers -> type, '{}') || (owed -> event_id::text)) AS owing(consumer, route);
 END $$;
 
 CREATE OR REPLACE FUNCTION onceward.join_group(for_consumer text, job uuid, event uuid, in_group text) RETURNS void
@@ -841,26 +870,6 @@ BEGIN
   WHERE id = job AND key IS NOT NULL AND (replaces OR details -> 'outcome' IS NULL);
 END $$;
 
-CREATE OR REPLACE FUNCTION onceward.owe_events(given json, added jsonb, published timestamptz, batch uuid, subscribers jsonb)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-  is_due CONSTANT boolean := subscribers IS NOT NULL;
-BEGIN
-  INSERT INTO onceward.deliveries (event_id, consumer, keyed_job_id, singleton, group_id, position, created_at, batch_id, due_at, tenant)
-  SELECT event_id, consumer, job_id, singleton, CASE WHEN ordered THEN added -> event_id::text ->> 'group_id' END,
-    (added -> event_id::text ->> 'id')::bigint, published, batch,
-    CASE WHEN is_due THEN published END, CASE WHEN is_due THEN added -> event_id::text ->> 'tenant' END
-  FROM json_to_recordset(given) AS delivery(event_id uuid, consumer text, job_id uuid, singleton uuid, ordered boolean);
-  IF NOT is_due THEN RETURN; END IF;
-
-  INSERT INTO onceward.deliveries (event_id, consumer, group_id, position, created_at, batch_id, due_at, tenant)
-  SELECT id::uuid, consumer, CASE WHEN ordered THEN event ->> 'group_id' END, (event ->> 'id')::bigint,
-    published, batch, published, event ->> 'tenant'
-  FROM jsonb_each(added) AS each(id, event),
-    jsonb_to_recordset(subscribers -> (event ->> 'type')) AS subscriber(consumer text, ordered boolean)
-  WHERE (id, consumer) NOT IN (SELECT * FROM json_to_recordset(given) AS known(event_id text, consumer text));
-END $$;
-
 CREATE OR REPLACE FUNCTION onceward.park_messages(messages json, only_new boolean) RETURNS integer
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -906,21 +915,9 @@ END $$;
 
 CREATE OR REPLACE FUNCTION onceward.refuse_other_apps() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  owning CONSTANT text := (SELECT app FROM onceward.owner);
-  publishing text;
 BEGIN
-  IF TG_TABLE_NAME = 'events' THEN
-    SELECT app INTO publishing FROM added WHERE app <> owning LIMIT 1;
-  ELSE
-    -- A timer's or a batch's event is a whole body, in which the source comes before the data.
-    SELECT app INTO publishing FROM added, substring(left(body, 200) FROM '"source":"/([^"]+)"') app
-    WHERE app <> owning LIMIT 1;
-  END IF;
-  IF FOUND THEN
-    RAISE 'This database belongs to the app "%", which would never deliver the events of "%". Give each app a database of its own.',
-      owning, publishing USING ERRCODE = 'OW010';
-  END IF;
+  PERFORM onceward.admit_publisher(app)
+  FROM (SELECT DISTINCT substring(left(body, 200) FROM '"source":"/([^"]+)"') AS app FROM added) apps;
   RETURN NULL;
 END $$;
 
@@ -1010,8 +1007,18 @@ CREATE OR REPLACE FUNCTION onceward.start_new_job(
   keeps_keys boolean)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+  is_locked CONSTANT boolean := onceward.lock_as_usual(job, in_group, content);
   letter text := 'c';
+  ended integer;
 BEGIN
+  INSERT INTO onceward.finished_jobs (id, consumer, key, event_id)
+  SELECT id, for_consumer, job_key, event FROM onceward.usual_job(for_consumer, job, event, is_locked) id
+  ON CONFLICT DO NOTHING;
+  IF FOUND THEN
+    ended := onceward.end_first_deliveries(for_consumer, ARRAY[event]);
+    RETURN letter;
+  END IF;
+
   IF NOT onceward.may_start_new(for_consumer, job, event, in_group, of_type, content, exact_key) THEN RETURN '-'; END IF;
   IF in_group IS NOT NULL THEN
     -- Nobody else can see this job yet. Whoever would take its place from it must wait for its commit.
@@ -1036,14 +1043,18 @@ CREATE OR REPLACE FUNCTION onceward.start_new_jobs(
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   leased CONSTANT boolean := step_seconds IS NOT NULL;
+  locked boolean[];
   may_start boolean[];
   claimed uuid[];
   letters text;
   ended uuid[];
 BEGIN
+  locked := ARRAY(
+    SELECT onceward.lock_as_usual(job, in_group, content) FROM unnest(ids, group_ids, content_ids) AS given(job, in_group, content));
   may_start := ARRAY(
-    SELECT onceward.may_start_new(for_consumer, job, event, in_group, type, content, exact_key)
-    FROM unnest(ids, event_ids, group_ids, types, content_ids, exact_keys) AS given(job, event, in_group, type, content, exact_key));
+    SELECT CASE WHEN EXISTS (SELECT FROM onceward.usual_job(for_consumer, job, event, is_locked) OFFSET 0) THEN true
+      ELSE onceward.may_start_new(for_consumer, job, event, group_ids[place], types[place], content_ids[place], exact_keys[place]) END
+    FROM unnest(ids, event_ids, locked) WITH ORDINALITY AS given(job, event, is_locked, place));
 
   IF leased THEN
     WITH added AS (
@@ -1210,12 +1221,6 @@ BEGIN
     EXIT WHEN due IS NOT NULL OR NOT has_waited OR clock_timestamp() + make_interval(secs => pause) > deadline;
     PERFORM pg_sleep(pause);
   END LOOP;
-END $$;
-
-CREATE OR REPLACE FUNCTION onceward.subscribers() RETURNS jsonb
-STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-  RETURN (SELECT coalesce(subscribers, '{}') FROM onceward.owner WHERE transport = 'postgres');
 END $$;
 
 CREATE OR REPLACE FUNCTION onceward.choose_for_singleton(wanted uuid) RETURNS void

@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
-import { type Database, runCall, runScript, selectRows } from "../../db/connection.ts";
+import { type Database, runCall, runScript, selectRows, WITHOUT_DISK } from "../../db/connection.ts";
+import { prepared } from "../../db/prepared.ts";
 import { column, type RowOf, readRows } from "../../db/rows.ts";
 import { deliveries, events, outbox } from "../../db/schema.ts";
 import { forIds, forRows } from "../../db/statements.ts";
@@ -43,22 +44,19 @@ export interface ClaimRequest {
   readonly cursor: Cursor;
 }
 
-/** A claim that is lost in a crash of the server is only made again, so its commit need not wait for the disk. */
-const WITHOUT_DISK = "set local synchronous_commit = off";
+const CLAIM_DUE = prepared(`
+  select claim as id, count, event as "eventId", parked as "parkedId", of_type as type, in_group as "groupId",
+    event_body as body, published_ms::bigint as "publishedMs",
+    cursor_micros as micros, cursor_position as position, cursor_tenant as tenant
+  from onceward.claim_deliveries($1, $2, $3, $4, $5, $6)`);
 
-/** In one round trip, and in the order of their events. */
+/** In one round trip, and in the order of their events. A claim that is lost in a crash of the server is only made again. */
 export async function claimDue(
   pool: Pool,
   { consumer, most, seconds, cursor }: ClaimRequest,
 ): Promise<{ claims: Claim[]; cursor: Cursor }> {
-  const { rows } = await runCall(pool, [
-    WITHOUT_DISK,
-    `select claim as id, count, event as "eventId", parked as "parkedId", of_type as type, in_group as "groupId",
-      event_body as body, published_ms::bigint as "publishedMs",
-      cursor_micros as micros, cursor_position as position, cursor_tenant as tenant
-    from onceward.claim_deliveries(
-      ${literal(consumer)}, ${most}, ${seconds}, ${cursor.micros}, ${cursor.position}, ${literal(cursor.tenant)})`,
-  ]);
+  const numbers = [most, seconds, cursor.micros, cursor.position].map(String);
+  const { rows } = await runCall(pool, [WITHOUT_DISK, CLAIM_DUE.with(consumer, ...numbers, cursor.tenant)]);
   return { claims: readRows(rows, CLAIM), cursor: readRows(rows.slice(0, 1), CURSOR)[0] ?? cursor };
 }
 

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
-import type { QueryResult } from "pg";
 import { type Database, selectRows } from "../../db/connection.ts";
+import type { Answer } from "../../db/pipeline.ts";
 import { uuidArray } from "../../db/queryable.ts";
 import { daysAgo, type Expired } from "../../db/retention.ts";
 import { column, readRows } from "../../db/rows.ts";
@@ -68,7 +68,7 @@ export function settleKeys(consumer: string, unsettled: readonly Delivery<Work>[
 }
 
 /** By the derived job's ID. A job that another transaction has is absent. */
-export function readSettledKeys(result: QueryResult | undefined): Map<string, string> {
+export function readSettledKeys(result: Answer | undefined): Map<string, string> {
   const rows = readRows(result?.rows ?? [], { job: column.text, key: column.nullable(column.text) });
   return new Map(rows.flatMap(({ job, key }) => (key === null ? [] : [[job, decodeKey(key)]])));
 }

@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import { type Database, runScript, selectRows } from "../../db/connection.ts";
+import type { Answer } from "../../db/pipeline.ts";
 import { jsonParameter } from "../../db/queryable.ts";
 import { column, type RowOf, readRows } from "../../db/rows.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
@@ -33,7 +34,7 @@ const selectParked = (consumer: string, ids: readonly string[]): string =>
   `select ${SELECTION} from onceward.deliveries
   where parked_id = any(array[${ids.map(literal)}]::uuid[]) and consumer = ${literal(consumer)}`;
 
-const copiesIn = ([result]: QueryResult[]): ParkedCopy[] => readRows(result?.rows ?? [], COLUMNS);
+const copiesIn = ([result]: Answer[]): ParkedCopy[] => readRows(result?.rows ?? [], COLUMNS);
 
 /** In the order of `ids`, and in one round trip. Undefined for a message that is parked no more. */
 export async function readParked(

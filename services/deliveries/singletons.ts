@@ -1,4 +1,4 @@
-import type { QueryResult } from "pg";
+import type { Answer } from "../../db/pipeline.ts";
 import { column, readRows } from "../../db/rows.ts";
 import { forIds } from "../../db/statements.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
@@ -26,7 +26,7 @@ export function joinSingletons(consumer: string, deliveries: readonly Delivery<W
 const { text, boolean, nullable } = column;
 
 /** By job. One that another transaction has is absent. */
-export function readSingletons(result: QueryResult | undefined): Map<string, SingletonFacts> {
+export function readSingletons(result: Answer | undefined): Map<string, SingletonFacts> {
   const rows = readRows(result?.rows ?? [], { job: text, id: text, isBusy: boolean, chosen: nullable(text) });
   return new Map(rows.map(({ job, ...facts }) => [job, facts]));
 }

@@ -4,7 +4,7 @@
 //
 // IT BEGINS
 //
-//   `publish` commits, or a timer is due           → queued                 owe_events
+//   `publish` commits, or a timer is due           → queued                 insert_events
 //   Another producer's event joins a group         → queued                 join_group
 //   It comes to a consumer that has singletons     → queued                 join_singletons
 //   Another producer's event has to wait, or dies  → parked, or dead        park_messages, add_dead_letters

@@ -1,5 +1,6 @@
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import { runScript } from "../../db/connection.ts";
+import type { Answer } from "../../db/pipeline.ts";
 import { column, readRows } from "../../db/rows.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
 import { DUE_MESSAGE, type DueMessage, SENDING_SECONDS } from "./wakes.ts";
@@ -91,7 +92,7 @@ export const callFrontsStatements = (consumer: string, fronts: readonly Front[])
   returning parked_id as id, wake_id as "wakeId", tenant`,
 ];
 
-export const readCalled = (results: QueryResult[]): DueMessage[] =>
+export const readCalled = (results: Answer[]): DueMessage[] =>
   readRows(results.at(-1)?.rows ?? [], DUE_MESSAGE);
 
 /** Makes messages due that wait in the lines of consumers which have no tenants any more. Returns how many. */
@@ -110,19 +111,3 @@ export async function dissolveLines(
   ]);
   return results.at(-1)?.rowCount ?? 0;
 }
-
-export interface LineName {
-  readonly consumer: string;
-  readonly tenant: string;
-}
-
-/** Selects those of the lines that hold at least `length` messages. */
-export const longLinesStatements = (lines: readonly LineName[], length: number): string[] => [
-  ...INDEXES_ONLY,
-  `select * from json_to_recordset(${jsonLiteral(lines)}) as line(consumer text, tenant text)
-  where (select parked_id from onceward.deliveries where ${KEY} = line.consumer || ' ' || line.tenant and ${WAITING}
-    order by in_line_at offset ${length - 1} limit 1) is not null`,
-];
-
-export const readLongLines = (results: QueryResult[]): LineName[] =>
-  readRows(results.at(-1)?.rows ?? [], { consumer: column.text, tenant: column.text });

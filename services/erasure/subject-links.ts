@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "drizzle-orm";
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import { type Database, runScript, selectRows } from "../../db/connection.ts";
+import type { Answer } from "../../db/pipeline.ts";
 import { jsonParameter, type Queryable, queryRows, uuidArray } from "../../db/queryable.ts";
 import { column, readRows } from "../../db/rows.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
@@ -133,7 +134,7 @@ export async function screenReceived(
   return received.map((one, place) => (disturbed.has(place) ? screenLater(one) : erased.has(place)));
 }
 
-const placesIn = (result: QueryResult | undefined): Set<number> =>
+const placesIn = (result: Answer | undefined): Set<number> =>
   new Set(readRows(result?.rows ?? [], { place: column.number }).map(({ place }) => place));
 
 /** Whether a copy of the event must not be stored. */

@@ -6,7 +6,7 @@ import { timers } from "../../db/schema.ts";
 import { topicOf } from "../app/app.ts";
 import { type OutgoingEvent, partsOf, type Route, routesOf } from "../app/outgoing.ts";
 import { hasTopic, type Topology } from "../app/topology.ts";
-import { insertEvents } from "./outbox.ts";
+import { insertEvents } from "../deliveries/new-events.ts";
 import { markUnsendable, ROLLOUT_SECONDS, storeStranded } from "./removed-topics.ts";
 
 const { text, number, json, nullable } = column;
@@ -105,7 +105,7 @@ function routed(topology: Topology, timer: RowOf<typeof TAKEN>, since?: Date): R
 
 async function moveToOutbox(tx: Database, topology: Topology, ids: string[], since?: Date): Promise<void> {
   const events = (await takeTimers(tx, ids)).map((timer) => routed(topology, timer, since));
-  await tx.execute(sql`select ${insertEvents(events, ({ routes }) => routes)}`);
+  await insertEvents(tx.connection, events, { routesOf: ({ routes }) => routes });
   const idsOf = (some: RoutedEvent[]): string[] => some.map(({ eventId }) => eventId);
   await markUnsendable(tx, idsOf(events.filter(({ isUnsendable }) => isUnsendable)));
   await storeStranded(tx, idsOf(events.filter(({ isStranded }) => isStranded)));

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
-import { jsonParameter, type Queryable, queryRows, textArray } from "../../db/queryable.ts";
-import { decodeKey, jobIdOf } from "../app/identity.ts";
-import { type OutgoingEvent, partsOf, type Route } from "../app/outgoing.ts";
+import { jsonParameter, type Queryable } from "../../db/queryable.ts";
+import type { OutgoingEvent, Route } from "../app/outgoing.ts";
+import { columnsOf, insertEvents } from "../deliveries/new-events.ts";
 import { linkEvents } from "../erasure/subject-links.ts";
 import { addLargeBody } from "./large-bodies.ts";
 
@@ -19,10 +19,6 @@ export async function addCompanions(
   return links.length > 0 ? linkEvents(client, links, events[0]?.sources ?? []) : new Set();
 }
 
-function columnsOf({ eventId, type, topic, groupId, tenant, causedBy, keys }: OutgoingEvent): object {
-  return { event_id: eventId, type, topic, group_id: groupId, tenant, caused_by: causedBy, keys };
-}
-
 /** The events as rows, numbered by `place`. */
 export function eventRows(events: readonly OutgoingEvent[]): SQL {
   const rows = events.map((event, place) => ({
@@ -35,28 +31,6 @@ export function eventRows(events: readonly OutgoingEvent[]): SQL {
     select * from json_to_recordset(${jsonParameter(rows)}) as event(
       event_id uuid, type text, topic text, group_id text, tenant text, caused_by uuid, keys jsonb, singletons jsonb,
       body text, place int)`;
-}
-
-/** An expression that stores the events and puts them in the outbox, each owed by its routes' consumers. Their groups must be locked. */
-export function insertEvents<Event extends OutgoingEvent>(
-  events: readonly Event[],
-  routesOf: (event: Event) => readonly Route[],
-  batchId?: string,
-): SQL {
-  const rows = events.map((event) => {
-    const { app, version, fields } = partsOf(event.body);
-    return { ...columnsOf(event), app, version, fields };
-  });
-  const deliveries = events.flatMap((event) =>
-    routesOf(event).map(({ consumer, ordered }) => {
-      const [key, singleton] = [event.keys, event.singletons].map((stored) =>
-        stored && Object.hasOwn(stored, consumer) ? stored[consumer] : undefined,
-      );
-      const jobId = key && jobIdOf(consumer, decodeKey(key));
-      return { event_id: event.eventId, consumer, job_id: jobId, singleton, ordered };
-    }),
-  );
-  return sql`onceward.insert_events(${jsonParameter(rows)}, ${jsonParameter(deliveries)}, ${batchId ?? null}::text::uuid)`;
 }
 
 const EVENTS_A_STATEMENT = 2000;
@@ -90,11 +64,7 @@ export async function addToOutbox(
   // The first statement locks every group, in one order, so that two long lists cannot deadlock.
   const groups = [...new Set(events.flatMap(({ groupId }) => groupId ?? []))];
   for (const [start, end] of ranges(events)) {
-    const adding = sql`select ${insertEvents(events.slice(start, end), () => routes, batchId)}::text as added`;
-    const statement =
-      start === 0 && groups.length > 0
-        ? sql`with locked as materialized (select onceward.lock_outbox_groups(${textArray(groups)})) ${adding} from locked`
-        : adding;
-    await queryRows(client, statement, {});
+    const insertion = { routesOf: () => routes, batchId, groups: start === 0 ? groups : [] };
+    await insertEvents(client, events.slice(start, end), insertion);
   }
 }

@@ -1,5 +1,6 @@
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import { assertCommitted, beginStatements, type Database, withConnection } from "../../db/connection.ts";
+import type { Answer } from "../../db/pipeline.ts";
 import { column, readRows } from "../../db/rows.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
 import { columnOf } from "../jobs/store/rows.ts";
@@ -38,7 +39,7 @@ export const lockTenantsStatement = (consumer: string, names: string): string =>
 
 export const listOf = (names: readonly string[]): string => `array[${names.map(literal)}]::text[]`;
 
-export const readTenants = (result: Pick<QueryResult, "rows"> | undefined): Tenant[] =>
+export const readTenants = (result: Pick<Answer, "rows"> | undefined): Tenant[] =>
   readRows(result?.rows ?? [], LOADED);
 
 /** Writes those of `changed` whose rows differ from what was `loaded`. */
@@ -85,7 +86,7 @@ export interface TenantsChange {
 }
 
 export const NOW = "select clock_timestamp() as now";
-export const readNow = (result: QueryResult | undefined): Date =>
+export const readNow = (result: Answer | undefined): Date =>
   readRows(result?.rows ?? [], { now: date })[0]?.now as Date;
 
 /** Locks and loads tenants in one round trip, and writes the change in one more. Returns its statements' results. */
@@ -94,7 +95,7 @@ export function changeTenants(
   consumer: string,
   names: readonly string[],
   change: (tenants: Tenant[], now: Date) => TenantsChange,
-): Promise<QueryResult[]> {
+): Promise<Answer[]> {
   return withConnection(pool, async (connection) => {
     const loading = [...beginStatements(), lockTenantsStatement(consumer, listOf(names)), NOW];
     const [rows, now] = (await connection.script(loading)).slice(-2);

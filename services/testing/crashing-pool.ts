@@ -11,6 +11,9 @@ export interface Crash {
   statement?: string;
 }
 
+/** One with a `callback` is a pipeline of Onceward's own, which keeps its results. */
+type Sent = string | { text: string; callback?: (error: unknown) => void };
+
 const STATEMENT_SHOWN = 48;
 
 /** Onceward sends several statements together, and the last says best what the trip is for. */
@@ -41,7 +44,7 @@ export function crashingPool(pool: Pool, point: CrashPoint, crash: Crash, onCras
   const open = new Set<PoolClient>();
   let trips = 0;
 
-  function dieIf(when: CrashPoint["when"], trip: number, query: string | { text: string }): void {
+  function dieIf(when: CrashPoint["when"], trip: number, query: Sent): void {
     if (crash.statement === undefined && when === point.when && trip === point.trip) {
       crash.statement = gistOf(typeof query === "string" ? query : query.text);
       for (const client of open) client.release(true);
@@ -51,14 +54,21 @@ export function crashingPool(pool: Pool, point: CrashPoint, crash: Crash, onCras
     if (crash.statement !== undefined) throw new Error("The test kit has crashed this worker.");
   }
 
-  const guarded =
-    (target: Pool | PoolClient) => async (query: string | { text: string }, values?: unknown[]) => {
-      const trip = ++trips;
-      dieIf("before", trip, query);
-      const result = await target.query(query, values);
+  const guarded = (target: Pool | PoolClient) => async (query: Sent, values?: unknown[]) => {
+    const trip = ++trips;
+    dieIf("before", trip, query);
+    if (typeof query !== "string" && query.callback) {
+      const { callback } = query;
+      const error = await new Promise((answered) =>
+        target.query(Object.assign(query, { callback: answered })),
+      );
       dieIf("after", trip, query);
-      return result;
-    };
+      return callback(error);
+    }
+    const result = await target.query(query, values);
+    dieIf("after", trip, query);
+    return result;
+  };
 
   async function connect(): Promise<PoolClient> {
     const client = await pool.connect();

@@ -167,7 +167,7 @@ test.concurrent("a role keeps its rights, also the tables' owner when another ro
   await as(
     publisher,
     `select onceward.lock_outbox_groups('{g}');
-    select onceward.insert_events('${JSON.stringify([event])}', '${JSON.stringify([{ ...event, consumer: "ledger" }])}', null)`,
+    select onceward.insert_events('shop', '${JSON.stringify([event])}', '{"${event.event_id}": {"ledger": {}}}', null)`,
   );
   expect(await values("select consumer from onceward.deliveries")).toEqual(["ledger"]);
   await expect(as(publisher, "select from onceward.jobs")).rejects.toThrow(/permission denied/);

@@ -1,7 +1,7 @@
 import pg from "pg";
 import { describe, test } from "vitest";
 import { inTransaction } from "../../db/connection.ts";
-import { claimExpression } from "../../services/jobs/store/fast-paths.ts";
+import { claimStatement } from "../../services/jobs/store/fast-paths.ts";
 import { applyIn } from "../../services/jobs/store/store.ts";
 import { startRedrive } from "../../services/on-call/operations/redrive.ts";
 import { AUTHOR, deliveryOf, READY, rulesWith } from "../jobs/fixture.ts";
@@ -82,7 +82,8 @@ test("a claim under an older snapshot does not miss a job that has begun since",
   await late.query("begin isolation level repeatable read; select from effects");
   const input = { kind: "delivered", delivery: first, readiness: READY };
   await inTransaction(system.pool, (tx) => applyIn(tx, rules, [{ jobId: first.jobId, input }]));
-  const claiming = late.query(`select ${claimExpression(rules, [second], { leases: false })}`);
+  const { prepared, values } = claimStatement(rules, [second], { leases: false });
+  const claiming = late.query(prepared.text, values);
   await t.expect(claiming.finally(() => late.end())).rejects.toMatchObject({ code: "40001" });
 });
 

@@ -4,7 +4,7 @@ import { inTransaction } from "../../db/connection.ts";
 import { settleKeys } from "../../services/deliveries/keys.ts";
 import { migrate } from "../../services/index.ts";
 import {
-  claimExpression,
+  claimStatement,
   completion,
   firstLease,
   headCompletion,
@@ -114,8 +114,8 @@ test("the SQL fast paths store what the machine would, or nothing", async () => 
       "claim",
       async () => {
         const list = more.isInList && (leases || !groupId) ? [neighbour, delivery] : [delivery];
-        const { rows } = await sql(`select ${claimExpression(rules, list, { leases })} as letters`);
-        const claim = readClaims(rows[0].letters).at(-1);
+        const [answer] = await tx.connection.script([claimStatement(rules, list, { leases })]);
+        const claim = readClaims(answer, list).at(-1);
         if (claim === "claimed" && groupId && !leases) {
           const { closing, afterwards } = headCompletion(delivery.jobId, snapshot);
           await tx.connection.script([...closing, ...afterwards]);

@@ -82,7 +82,8 @@ describe.concurrent("startApp", () => {
       until(
         `${count} subscribe`,
         async () =>
-          (await system.rows("table onceward.owner"))[0].subscribers?.[placed.type].length === count,
+          Object.keys((await system.rows("table onceward.owner"))[0].subscribers[placed.type]).length ===
+          count,
       );
     const app = defineApp({ name: "shop", consumers: [consumer("old"), consumer("new")] });
     await system.start({ app, consumers: ["new"] });

@@ -58,6 +58,21 @@ export async function startAwsProxy(target: string) {
   return proxy;
 }
 
+/** Gives one connection's writes as text. Statements that are sent by name read as if they were one plain query. */
+function statementReader() {
+  const texts = new Map<string, string>();
+  return (data: Buffer) => {
+    const statements = [];
+    for (let at = 0; at + 5 <= data.length; at += 1 + data.readUInt32BE(at + 1)) {
+      const type = String.fromCharCode(data[at]);
+      const [first, second] = data.toString("utf8", at + 5, at + 1 + data.readUInt32BE(at + 1)).split("\0");
+      if (type === "P") texts.set(first, second);
+      if (type === "B") statements.push(texts.get(second));
+    }
+    return statements.length > 1 ? `${statements.join(";")}\0` : data.toString();
+  };
+}
+
 /** Stands between a pool and PostgreSQL, to take the database away or to lose an answer. */
 export async function startPostgresProxy(url: string) {
   const target = new URL(url);
@@ -69,6 +84,7 @@ export async function startPostgresProxy(url: string) {
     }
     const upstream = connect({ host: target.hostname, port: Number(target.port), noDelay: true });
     let losesAnswer = false;
+    const spellOut = statementReader();
     for (const [socket, other] of [
       [client, upstream],
       [upstream, client],
@@ -81,7 +97,8 @@ export async function startPostgresProxy(url: string) {
       });
     }
     client.on("data", (data) => {
-      losesAnswer ||= proxy.losesAnswerTo?.(data.toString(), client) ?? false;
+      const sent = spellOut(data);
+      losesAnswer ||= proxy.losesAnswerTo?.(sent, client) ?? false;
       if (!proxy.isSilent) upstream.write(data);
     });
     upstream.on("data", (data) => (losesAnswer ? client.destroy() : client.write(data)));

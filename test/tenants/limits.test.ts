@@ -278,6 +278,37 @@ describe.concurrent("a tenant's limits", () => {
     ]);
   });
 
+  test("the relay sends a flood only as fast as workers take it", async (t) => {
+    const system = await start(t, { events: [due], perform() {} });
+    await pauseTenant(system, acme, AUTHOR);
+    const inQueue = `select count(*)::int from onceward.deliveries where state = 'queued'
+      and not exists (select from onceward.outbox where id = position)`;
+    const seen = [];
+    system.aws.sns.middlewareStack.add((next) => async (call) => {
+      seen.push((await system.rows(inQueue))[0].count);
+      return next(call);
+    });
+    await system.consume();
+    await system.supervisor({ aws: { ...system.options.aws, sns: system.aws.sns } });
+    const flood = ids(1500).map((id) => ({ id, tenant: "acme" }));
+    await inTransaction(system.pool, (tx) => system.app.publishAll(tx, due, flood));
+    await until("a third is sent", () => seen.length >= 60);
+    // Unchecked, a round sends 200 and the next follows at once.
+    t.expect(Math.max(...seen.slice(0, 30))).toBeLessThanOrEqual(150);
+  });
+
+  test("and at once if no worker takes any", async (t) => {
+    const system = await start(t, { events: [due] });
+    const flood = ids(600).map((id) => ({ id, tenant: "acme" }));
+    await inTransaction(system.pool, (tx) => system.app.publishAll(tx, due, flood));
+    await system.supervisor();
+    await until(
+      "all are sent",
+      async () => (await system.rows("table onceward.outbox")).length === 0,
+      15_000,
+    );
+  });
+
   test("the tenant is the MessageGroupId of an event, of a timer and of a wake message", async (t) => {
     const system = await start(t, { events: [due] });
     const sent = [];

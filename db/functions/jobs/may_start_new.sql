@@ -1,5 +1,5 @@
 -- Whether a worker may go by the job and group that it derived from an event, without asking the machine. It
--- locks the job if it can. It runs for every new job, under its caller's planner settings.
+-- locks the job if it can. It runs under its caller's planner settings. usual_job is its commonest case.
 CREATE OR REPLACE FUNCTION onceward.may_start_new(
   for_consumer text, job uuid, event uuid, in_group text, of_type text, content uuid, exact_key text)
 RETURNS boolean LANGUAGE plpgsql AS $$

@@ -9,8 +9,18 @@ CREATE OR REPLACE FUNCTION onceward.start_new_job(
   keeps_keys boolean)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+  is_locked CONSTANT boolean := onceward.lock_as_usual(job, in_group, content);
   letter text := 'c';
+  ended integer;
 BEGIN
+  INSERT INTO onceward.finished_jobs (id, consumer, key, event_id)
+  SELECT id, for_consumer, job_key, event FROM onceward.usual_job(for_consumer, job, event, is_locked) id
+  ON CONFLICT DO NOTHING;
+  IF FOUND THEN
+    ended := onceward.end_first_deliveries(for_consumer, ARRAY[event]);
+    RETURN letter;
+  END IF;
+
   IF NOT onceward.may_start_new(for_consumer, job, event, in_group, of_type, content, exact_key) THEN RETURN '-'; END IF;
   IF in_group IS NOT NULL THEN
     -- Nobody else can see this job yet. Whoever would take its place from it must wait for its commit.

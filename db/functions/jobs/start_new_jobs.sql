@@ -5,14 +5,18 @@ CREATE OR REPLACE FUNCTION onceward.start_new_jobs(
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   leased CONSTANT boolean := step_seconds IS NOT NULL;
+  locked boolean[];
   may_start boolean[];
   claimed uuid[];
   letters text;
   ended uuid[];
 BEGIN
+  locked := ARRAY(
+    SELECT onceward.lock_as_usual(job, in_group, content) FROM unnest(ids, group_ids, content_ids) AS given(job, in_group, content));
   may_start := ARRAY(
-    SELECT onceward.may_start_new(for_consumer, job, event, in_group, type, content, exact_key)
-    FROM unnest(ids, event_ids, group_ids, types, content_ids, exact_keys) AS given(job, event, in_group, type, content, exact_key));
+    SELECT CASE WHEN EXISTS (SELECT FROM onceward.usual_job(for_consumer, job, event, is_locked) OFFSET 0) THEN true
+      ELSE onceward.may_start_new(for_consumer, job, event, group_ids[place], types[place], content_ids[place], exact_keys[place]) END
+    FROM unnest(ids, event_ids, locked) WITH ORDINALITY AS given(job, event, is_locked, place));
 
   IF leased THEN
     WITH added AS (

@@ -1,6 +1,7 @@
-import type { QueryResult } from "pg";
+import type { Answer } from "../../../db/pipeline.ts";
+import { type Bound, type Parameter, type Prepared, prepared, type Statement } from "../../../db/prepared.ts";
 import { column, readRows } from "../../../db/rows.ts";
-import { literal, storable, storableKey } from "../../../db/values.ts";
+import { arrayText, storable, storableKey } from "../../../db/values.ts";
 import { encodeKey } from "../../app/identity.ts";
 import type { Work } from "../../runtime/content.ts";
 import type { Delivery, Lease } from "../inputs.ts";
@@ -8,62 +9,66 @@ import { stateAfter } from "../job.ts";
 import { firstHeartbeatSeconds, type Rules } from "../rules.ts";
 
 // What nearly every job does, written in SQL so that it costs no round trip of its own: a new job's
-// claim goes with BEGIN, and its completion with COMMIT. So these statements carry their values as
-// escaped literals. test/jobs/fast-paths.test.ts holds them to what the machine would decide.
+// claim goes with BEGIN, and its completion with COMMIT. test/jobs/fast-paths.test.ts holds these
+// statements to what the machine would decide.
 
 /** "known" is a job that has a row, is busy elsewhere, is not its group's head or may not be its event's. The store must decide. */
 export type Claim = "claimed" | "duplicate" | "known";
 
-type Field = [type: string, of: (delivery: Delivery<Work>) => string | null];
-
-const FIELDS: Field[] = [
-  ["uuid", ({ jobId }) => jobId],
-  ["text", ({ content }) => storableKey(content.key)],
-  ["uuid", ({ eventId }) => eventId],
-  ["text", ({ groupId }) => groupId],
-  ["text", ({ content }) => content.event.type],
-  ["uuid", ({ contentId }) => contentId ?? null],
-  ["text", ({ content }) => encodeKey(content.key)],
+/** In the order of the functions' arguments. */
+const FIELDS: ((delivery: Delivery<Work>) => Parameter)[] = [
+  ({ jobId }) => jobId,
+  ({ content }) => storableKey(content.key),
+  ({ eventId }) => eventId,
+  ({ groupId }) => groupId,
+  ({ content }) => content.event.type,
+  ({ contentId }) => contentId ?? null,
+  ({ content }) => encodeKey(content.key),
 ];
 
+/** If one of the jobs has expired by the database's clock, no letter comes, and the machine decides for all. */
+const claiming = (call: string): Prepared =>
+  prepared(
+    `select case when $1::float8 is null or extract(epoch from clock_timestamp()) < $1 then ${call} else '' end as letters`,
+  );
+
+const CLAIM_ONE = claiming("onceward.start_new_job($2, $3, $4, $5, $6, $7, $8, $9, $10)");
+const CLAIM_ALL = claiming("onceward.start_new_jobs($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)");
+
 /**
- * An expression that claims jobs which have no row yet. With no lease they are inserted as done, for
- * the handler's own transaction to commit or roll back. A job in a group must then come alone.
+ * Claims jobs which have no row yet. With no lease they are inserted as done, for the handler's own
+ * transaction to commit or roll back. A job in a group must then come alone.
  */
-export function claimExpression(
+export function claimStatement(
   rules: Rules,
   deliveries: readonly Delivery<Work>[],
   { leases }: { leases: boolean },
-): string {
-  const claim = startNew(rules, deliveries, leases);
-  if (rules.expiresAfterSeconds === undefined) return claim;
-  // If one of them has expired by the database's clock, the machine decides for all.
-  const oldest = Math.min(...deliveries.map(({ content }) => content.event.time.getTime()));
-  const isInTime = `extract(epoch from clock_timestamp()) < ${oldest / 1000 + rules.expiresAfterSeconds}`;
-  return `case when ${isInTime} then ${claim} else '${"-".repeat(deliveries.length)}' end`;
-}
-
-function startNew(rules: Rules, deliveries: readonly Delivery<Work>[], leases: boolean): string {
-  const consumer = literal(rules.consumer);
-  const keepsKeys = !Number.isFinite(rules.keyRetentionDays);
+): Bound {
+  const { consumer, expiresAfterSeconds: lifetime } = rules;
+  const oldest = (): number => Math.min(...deliveries.map(({ content }) => content.event.time.getTime()));
+  const expiry = lifetime === undefined ? null : String(oldest() / 1000 + lifetime);
+  const keepsKeys = String(!Number.isFinite(rules.keyRetentionDays));
   const [only] = deliveries;
   if (only && deliveries.length === 1 && !leases)
-    return `onceward.start_new_job(${consumer}, ${FIELDS.map(([, of]) => literal(of(only)))}, ${keepsKeys})`;
-  const listOf = ([type, of]: Field): string =>
-    `array[${deliveries.map((one) => literal(of(one)))}]::${type}[]`;
+    return CLAIM_ONE.with(expiry, consumer, ...FIELDS.map((of) => of(only)), keepsKeys);
   const forLease = leases
     ? [
-        listOf(["text", ({ message }) => storable(message.id)]),
-        rules.stepSeconds,
-        String(firstHeartbeatSeconds(rules)),
+        arrayText(deliveries.map(({ message }) => storable(message.id))),
+        String(rules.stepSeconds),
+        firstHeartbeatSeconds(rules)?.toString() ?? null,
       ]
-    : "null, null, null";
-  return `onceward.start_new_jobs(${consumer}, ${FIELDS.map(listOf)}, ${keepsKeys}, ${forLease})`;
+    : [null, null, null];
+  const lists = FIELDS.map((of) => arrayText(deliveries.map(of)));
+  return CLAIM_ALL.with(expiry, consumer, ...lists, keepsKeys, ...forLease);
 }
 
+const CLAIMS: Partial<Record<string, Claim>> = { c: "claimed", d: "duplicate" };
+
 /** In the order of the deliveries. */
-export const readClaims = (letters: string): Claim[] =>
-  Array.from(letters, (letter) => (letter === "c" ? "claimed" : letter === "d" ? "duplicate" : "known"));
+export function readClaims(result: Answer | undefined, deliveries: readonly unknown[]): Claim[] {
+  const letters = column.text(result?.rows[0]?.letters ?? null);
+  return deliveries.map((_, at) => CLAIMS[letters.charAt(at)] ?? "known");
+}
 
 export const firstLease = (at: Date): Lease => ({
   step: "attempt",
@@ -81,33 +86,32 @@ export const STALE_LEASE = "OW001";
 
 /** Statements for a step's own transaction and, if need be, for after it. The last gives the group's follower. */
 export interface Completion {
-  readonly closing: string[];
-  readonly afterwards: string[];
+  readonly closing: Statement[];
+  readonly afterwards: Statement[];
 }
 
 interface Snapshot {
   readonly seesLatestCommits: boolean;
 }
 
-const finish = (jobId: string, state: string, fence: number | null): string =>
-  `select onceward.finish_job(${literal(jobId)}, '${state}', ${fence}, null) as follower`;
+const FINISH = prepared("select onceward.finish_job($1, $2, $3, null) as follower");
+const FINISH_FIRST = prepared("select onceward.finish_first_leases($1), null as follower");
+const RESOLVE = prepared("select from onceward.resolve_job($1, $2, $3)");
+const NOTE_GIVEN_UP = prepared(
+  "insert into onceward.history (consumer, job_id, kind) values ($1, $2, 'given_up')",
+);
 
 function completionOf(consumer: string, jobId: string, lease: Lease, snapshot: Snapshot): Completion {
   const { step, fence, job } = lease;
   const state = step === "give_up" && job.endedBy ? stateAfter(job.endedBy) : "done";
-  const history =
-    state === "done"
-      ? []
-      : [
-          `insert into onceward.history (consumer, job_id, kind) values (${literal(consumer)}, ${literal(jobId)}, 'given_up')`,
-        ];
+  const history = state === "done" ? [] : [NOTE_GIVEN_UP.with(consumer, jobId)];
   // An older snapshot would miss a follower that was parked meanwhile. If the worker dies between the
   // two transactions, the message comes back as a duplicate, and that does what is left.
   return snapshot.seesLatestCommits
-    ? { closing: [...history, finish(jobId, state, fence)], afterwards: [] }
+    ? { closing: [...history, FINISH.with(jobId, state, String(fence))], afterwards: [] }
     : {
-        closing: [...history, `select from onceward.resolve_job(${literal(jobId)}, '${state}', ${fence})`],
-        afterwards: [finish(jobId, state, null)],
+        closing: [...history, RESOLVE.with(jobId, state, String(fence))],
+        afterwards: [FINISH.with(jobId, state, null)],
       };
 }
 
@@ -119,8 +123,7 @@ export function completion(
 ): Completion {
   const areFirst = jobs.every(({ lease }) => lease.fence === 1 && lease.step === "attempt");
   if (areFirst && !isOrdered && !hasSingletons && snapshot.seesLatestCommits) {
-    const ids = literal(`{${jobs.map(({ jobId }) => jobId)}}`);
-    return { closing: [`select onceward.finish_first_leases(${ids}), null as follower`], afterwards: [] };
+    return { closing: [FINISH_FIRST.with(arrayText(jobs.map(({ jobId }) => jobId)))], afterwards: [] };
   }
   const all = jobs.map(({ jobId, lease }) => completionOf(consumer, jobId, lease, snapshot));
   return {
@@ -131,11 +134,11 @@ export function completion(
 
 /** The same for a group's head that was claimed with no lease. */
 export function headCompletion(jobId: string, { seesLatestCommits }: Snapshot): Completion {
-  const statements = [finish(jobId, "done", null)];
+  const statements = [FINISH.with(jobId, "done", null)];
   return seesLatestCommits
     ? { closing: statements, afterwards: [] }
     : { closing: [], afterwards: statements };
 }
 
-export const readFollower = (result: QueryResult | undefined): string | undefined =>
+export const readFollower = (result: Answer | undefined): string | undefined =>
   readRows(result?.rows ?? [], { follower: column.nullable(column.text) })[0]?.follower ?? undefined;

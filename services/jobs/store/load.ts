@@ -1,4 +1,4 @@
-import type { QueryResult } from "pg";
+import type { Answer } from "../../../db/pipeline.ts";
 import { column, readRows } from "../../../db/rows.ts";
 import { ERASED } from "../../../db/schema.ts";
 import { jsonLiteral, literal, storable } from "../../../db/values.ts";
@@ -101,7 +101,7 @@ const FACTS = {
 /** In the order of `wanted`. Undefined for a job that another transaction has. */
 export function readLoaded(
   wanted: readonly Wanted[],
-  results: readonly Pick<QueryResult, "rows">[],
+  results: readonly Pick<Answer, "rows">[],
 ): (Loaded | undefined)[] {
   const [locks = [], rows = [], around = []] = results.slice(-3).map((result) => result.rows);
   const busy = new Set(readRows(locks, { busy: text }).map((row) => row.busy));

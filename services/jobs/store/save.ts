@@ -1,4 +1,4 @@
-import type { QueryResult } from "pg";
+import type { Answer } from "../../../db/pipeline.ts";
 import { column, readRows } from "../../../db/rows.ts";
 import { forIds, forRows } from "../../../db/statements.ts";
 import { jsonLiteral, storable } from "../../../db/values.ts";
@@ -137,8 +137,8 @@ export function saveStatements(rules: Rules, decisions: readonly Decision[]): st
 }
 
 /** By job: its group's parked message whose turn has come. */
-export function readFollowers(results: readonly QueryResult[]): Map<string, string | null> {
-  const closed = results.find(({ fields }) => fields.some(({ name }) => name === "follower"));
+export function readFollowers(results: readonly Answer[]): Map<string, string | null> {
+  const closed = results.find(({ rows }) => rows[0]?.follower !== undefined);
   const rows = readRows(closed?.rows ?? [], { job: column.text, follower: column.nullable(column.text) });
   return new Map(rows.map(({ job, follower }) => [job, follower]));
 }

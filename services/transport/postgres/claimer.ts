@@ -11,6 +11,8 @@ import { Ration } from "./ration.ts";
 const MOST_A_CLAIM = 100;
 /** With less than half of its slots free, wait this long for more: fuller claims cost less. */
 const LINGER_MS = 5;
+/** Under steady traffic a claim starts no more often than this, so that its statement and its batch serve more jobs. */
+const ROUND_MS = 20;
 /** After another worker was quicker, or the due rows were locked. */
 const EMPTY_HANDED_MS = 10;
 const RETRY_MS = { first: 100, longest: 5000 };
@@ -82,12 +84,15 @@ export class Claimer implements Waiter {
   async #claim(most: number): Promise<void> {
     let next: () => void;
     try {
+      const nextRound = performance.now() + ROUND_MS;
       const claims = await this.#claimFromCursor(most);
       this.outage.succeeded();
       this.hasClaimed = true;
       this.#wasFull = claims.length === most;
       if (claims.length > 0) await this.#onClaims(claims);
       if (this.#wasFull) next = () => this.#ready();
+      else if (claims.length > 1)
+        next = () => this.#rest(Math.max(0, nextRound - performance.now()), () => this.#wait());
       else if (claims.length > 0) next = () => this.#wait();
       else next = () => this.#rest(EMPTY_HANDED_MS, () => this.#wait());
     } catch (error) {

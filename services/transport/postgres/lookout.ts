@@ -1,7 +1,8 @@
 import type { Pool } from "pg";
 import { runCallOn, withConnection } from "../../../db/connection.ts";
+import { prepared } from "../../../db/prepared.ts";
 import { column, readRows } from "../../../db/rows.ts";
-import { literal } from "../../../db/values.ts";
+import { arrayText } from "../../../db/values.ts";
 import type { OutageLog } from "../../runtime/outage-log.ts";
 import { backoff, pause } from "../../runtime/timing.ts";
 import { Ration } from "./ration.ts";
@@ -30,6 +31,10 @@ const BRIEFLY_BUSY_MS = 1000;
 const LOOK_BACK_SECONDS = 2;
 const LOOKING_SHARE = 0.05;
 const RETRY_MS = { first: 100, longest: 5000 };
+
+const AWAIT_DELIVERIES = prepared(`
+  select due, look_ms as "lookMs", has_waited as "hasWaited", pg_backend_pid() as pid
+  from onceward.await_deliveries($1, $2, $3)`);
 
 const LOOK = {
   due: column.nullable(column.json<Record<string, string>>()),
@@ -100,14 +105,12 @@ class Lookout {
     const waiters = [...this.#waiting];
     const seconds = this.#mayWaitInServer ? WAIT_SECONDS : 0;
     const isWhole = this.#wholeLooks.allows;
-    const names = waiters.map(({ consumer }) => literal(consumer));
+    const names = arrayText(waiters.map(({ consumer }) => consumer));
     const look = await withConnection(this.#pool, async (connection) => {
-      const { rows } = await runCallOn(connection, [
-        `select due, look_ms as "lookMs", has_waited as "hasWaited", pg_backend_pid() as pid
-        from onceward.await_deliveries(array[${names}], ${isWhole ? null : LOOK_BACK_SECONDS}, ${seconds})`,
-      ]);
+      const lookBack = isWhole ? null : String(LOOK_BACK_SECONDS);
+      const { rows } = await runCallOn(connection, [AWAIT_DELIVERIES.with(names, lookBack, String(seconds))]);
       const [row] = readRows(rows, LOOK);
-      this.#isDirect = row?.pid === connection.loginPid;
+      this.#isDirect = connection.noteServer(row?.pid);
       return row;
     });
     const { due, lookMs = 0, hasWaited } = look ?? {};

@@ -9,6 +9,8 @@ import type { Stage } from "../transport.ts";
  * whose definition lacks it, such as an old process in a rollout, or a service that is deployed on its own.
  */
 export function subscribe({ pool, topology: { app } }: Stage): Promise<void> {
-  const subscribers = Object.fromEntries(eventsOf(app).map(({ type }) => [type, routesOf(app, type)]));
+  const consumersOf = (type: string): object =>
+    Object.fromEntries(routesOf(app, type).map(({ consumer, ordered }) => [consumer, { ordered }]));
+  const subscribers = Object.fromEntries(eventsOf(app).map(({ type }) => [type, consumersOf(type)]));
   return inTransaction(pool, (db) => recordSubscribers(db, subscribers));
 }

@@ -1,4 +1,5 @@
-import type { QueryResult } from "pg";
+import type { Answer } from "../../../db/pipeline.ts";
+import type { TextRow } from "../../../db/rows.ts";
 import { CATALOG, CATALOG_VERSION, Catalog } from "./catalog.ts";
 import { type Ask, type SettingValues, selectSettings, settingsIn } from "./local-settings.ts";
 
@@ -28,7 +29,7 @@ export class CatalogWatch {
       : this.#known.select;
   }
 
-  read(results: readonly QueryResult[]): Surroundings {
+  read(results: readonly Answer[]): Surroundings {
     const checked = results.find(({ rows }) => rows[0]?.catalog_version !== undefined)?.rows[0];
     if (checked) {
       this.#checkedAt = performance.now();
@@ -47,12 +48,13 @@ export class CatalogWatch {
   /** It may show the job's own uncommitted functions. If those are rolled back, the version tells. */
   readonly #readCatalog = async (ask: Ask): Promise<Catalog> => this.#learn((await ask(READ))[0]?.rows[0]);
 
-  #learn(row: { catalog_version: string; catalog: string }): Catalog {
-    if (row.catalog_version === this.#known?.version) return this.#known.catalog;
-    const catalog = new Catalog(row.catalog);
+  #learn(row: TextRow): Catalog {
+    const version = String(row.catalog_version);
+    if (version === this.#known?.version) return this.#known.catalog;
+    const catalog = new Catalog(String(row.catalog));
     const names = catalog.watchedNames;
     this.#known = {
-      version: row.catalog_version,
+      version,
       catalog,
       select: names.length > 0 ? [selectSettings(names)] : [],
     };

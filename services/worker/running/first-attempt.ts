@@ -1,9 +1,10 @@
 import type { Pool } from "pg";
 import { runScript } from "../../../db/connection.ts";
-import { column, readRows } from "../../../db/rows.ts";
+import { prepared } from "../../../db/prepared.ts";
+import { column } from "../../../db/rows.ts";
 import type { Delivery } from "../../jobs/inputs.ts";
 import type { Rules } from "../../jobs/rules.ts";
-import { type Claim, claimExpression, headCompletion, readClaims } from "../../jobs/store/fast-paths.ts";
+import { type Claim, claimStatement, headCompletion, readClaims } from "../../jobs/store/fast-paths.ts";
 import type { Work } from "../../runtime/content.ts";
 import { isolationGate } from "../protecting/isolation-gate.ts";
 import { concernsWholeBatch, inHalves } from "./halves.ts";
@@ -34,9 +35,9 @@ async function claimAndHandle(
   let claimed: Delivery<Work>[] = [];
   const script: Script = {
     timeoutSeconds,
-    opening: claimExpression(options.rules, deliveries, { leases: false }),
+    opening: claimStatement(options.rules, deliveries, { leases: false }),
     body(session, opened) {
-      claims = readClaims(opened);
+      claims = readClaims(opened, deliveries);
       claimed = deliveries.filter((_, at) => claims[at] === "claimed");
       return claimed.length > 0 && handle(claimed, session);
     },
@@ -84,15 +85,16 @@ export interface FirstLease {
   readonly at: Date;
 }
 
+const NOW = prepared("select now()");
+
 /** Commits a first lease for each job in one round trip. It is the intent to make the job's outside call. */
 export async function leaseNew(
   pool: Pool,
   rules: Rules,
   deliveries: Delivery<Work>[],
 ): Promise<FirstLease[]> {
-  const claim = claimExpression(rules, deliveries, { leases: true });
-  const [result] = await runScript(pool, [`select ${claim} as letters, now() as at`]);
-  return readRows(result?.rows ?? [], { letters: column.text, at: column.date }).flatMap(({ letters, at }) =>
-    readClaims(letters).map((claim) => ({ claim, at })),
-  );
+  const claim = claimStatement(rules, deliveries, { leases: true });
+  const [claimed, now] = await runScript(pool, [claim, NOW]);
+  const at = column.date(now?.rows[0]?.now ?? null);
+  return readClaims(claimed, deliveries).map((claim) => ({ claim, at }));
 }

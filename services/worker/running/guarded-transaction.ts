@@ -1,5 +1,6 @@
 import type { QueryConfig, QueryResult } from "pg";
 import type { Connection } from "../../../db/connection.ts";
+import { prepared, type Statement } from "../../../db/prepared.ts";
 import { TEXT_ONLY } from "../../../db/rows.ts";
 import type { SessionState } from "../../../db/sessions.ts";
 import type { Isolation } from "../../app/consumer.ts";
@@ -185,12 +186,12 @@ export class GuardedTransaction {
   }
 
   /** Gives the transaction back to Onceward, as it was when the handler got it. */
-  restoringStatements(): string[] {
+  restoringStatements(): Statement[] {
     const readOnly = this.#nested.readOnlySavepoint;
     return [
       ...(readOnly ? [`release ${readOnly}`] : []),
       // Deferred triggers belong to the handler, so they run under its role.
-      CHECK_CONSTRAINTS,
+      prepared(CHECK_CONSTRAINTS),
       ...this.#session.restoringStatements(),
     ];
   }

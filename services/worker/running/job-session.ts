@@ -1,6 +1,7 @@
 import type { QueryResult } from "pg";
+import { prepared, type Statement } from "../../../db/prepared.ts";
 import type { SessionState } from "../../../db/sessions.ts";
-import { jsonLiteral, literal } from "../../../db/values.ts";
+import { literal } from "../../../db/values.ts";
 import { currentWaits } from "../waiting/waits.ts";
 import type { Catalog } from "./catalog.ts";
 import type { Surroundings } from "./catalog-watch.ts";
@@ -42,6 +43,8 @@ export const DISCARD = [
 export const UNLOCK = "select pg_catalog.pg_advisory_unlock_all()";
 
 const CLEAR = [...DISCARD, KEEP_LOCKS, UNLOCK];
+
+const RESTORE = prepared("select onceward.restore_session($1, $2)");
 
 /** A handler may shorten the server's limits, but not lift them. */
 const keepDeadline = (limitMs: number): string =>
@@ -149,18 +152,18 @@ export class JobSession {
     return result;
   }
 
-  restoringStatements(): string[] {
+  restoringStatements(): Statement[] {
     const { role, durability } = this.#began;
     // After RESET ALL, there is nothing to put back.
     const names = this.isTainted ? [] : this.#sessionNames;
     const found = names.map((name) => [name, this.#found.get(name)]);
-    const settings = found.length > 0 ? jsonLiteral(Object.fromEntries(found)) : "null";
+    const settings = found.length > 0 ? JSON.stringify(Object.fromEntries(found)) : null;
     return [
       ...(this.isTainted ? [...CLEAR, keepDeadline(this.#limitMs)] : []),
-      ...this.#workersIdentity(),
+      ...this.#workersIdentity().map(prepared),
       // Code whose text cannot be read may have set the role for the whole session, so that is always undone.
-      `select onceward.restore_session(${literal(role)}, ${settings})`,
-      `set local synchronous_commit = ${durability}`,
+      RESTORE.with(role, settings),
+      prepared(`set local synchronous_commit = ${durability}`),
     ];
   }
 

@@ -1,4 +1,5 @@
 import type { QueryResult } from "pg";
+import type { Answer } from "../../../db/pipeline.ts";
 import { literal } from "../../../db/values.ts";
 import type { SettingChange } from "./effects.ts";
 
@@ -19,9 +20,9 @@ export const selectSettings = (names: Iterable<string>): string =>
 
 const NONE: SettingValues = new Map();
 
-export function settingsIn(results: readonly QueryResult[]): SettingValues {
+export function settingsIn(results: readonly Answer[]): SettingValues {
   const rows = results.find(({ rows }) => rows[0]?.setting_name !== undefined)?.rows;
-  return rows ? new Map(rows.map((row) => [row.setting_name, row.setting])) : NONE;
+  return rows ? new Map(rows.map((row) => [String(row.setting_name), String(row.setting)])) : NONE;
 }
 
 export const readSettings = async (ask: Ask, names: readonly string[]): Promise<SettingValues> =>

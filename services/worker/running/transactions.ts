@@ -1,14 +1,18 @@
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import {
   assertCommitted,
   BOOKKEEPING_MS,
+  COMMIT,
   type Connection,
   checkOut,
+  NO_LOCK_TIMEOUT,
+  OWN_TIMEOUT,
   rejectAfter,
   SwallowedError,
-  serverLimitMs,
 } from "../../../db/connection.ts";
+import { type Answer, NO_SUCH_STATEMENT } from "../../../db/pipeline.ts";
 import type { PoolShare } from "../../../db/pool-budget.ts";
+import { type Bound, prepared, type Statement } from "../../../db/prepared.ts";
 import { column } from "../../../db/rows.ts";
 import { databaseAnswers, endTransaction, readSession, type SessionState } from "../../../db/sessions.ts";
 import type { Isolation } from "../../app/consumer.ts";
@@ -44,11 +48,11 @@ export interface Session {
 }
 
 export interface Script {
-  /** An SQL expression that shares BEGIN's round trip. `body` gets its text. */
-  readonly opening?: string;
-  body(session: Session & { readonly transaction: GuardedTransaction }, opened: string): unknown;
+  /** A statement that shares BEGIN's round trip. `body` gets its result. */
+  readonly opening?: Statement;
+  body(session: Session & { readonly transaction: GuardedTransaction }, opened: Answer | undefined): unknown;
   /** Statements that share COMMIT's round trip. */
-  closing?(facts: { seesLatestCommits: boolean }): string[];
+  closing?(facts: { seesLatestCommits: boolean }): Statement[];
   /** Start even while draining, because an outside call's result is in hand. */
   readonly isUrgent?: boolean;
   readonly isolation?: Isolation;
@@ -60,7 +64,9 @@ interface Begun {
   readonly connection: Connection;
   readonly session: SessionState;
   readonly surroundings: Surroundings;
-  readonly opened: string;
+  /** The result of the statement before the last. */
+  readonly opened: Answer | undefined;
+  readonly isDirect: boolean;
   /** When the connection was taken from the pool, by `performance.now()`. */
   readonly takenAt: number;
 }
@@ -82,7 +88,8 @@ const LONGEST_CHAIN_MS = { pooled: 50, direct: 1000 };
 /** A transaction that could not be serialized usually can at once, so it does not go back to the queue. */
 const TRIES_TO_SERIALIZE = 8;
 const READ_ONLY = "The server is read-only.";
-const OWN_TIMEOUT = `set local statement_timeout = ${serverLimitMs(BOOKKEEPING_MS)}`;
+const BEGIN = prepared("begin");
+const BEGIN_JOB = prepared("select onceward.begin_job($1) as session");
 
 const seesLatestCommits = ({ isolation }: SessionState): boolean => isolation.startsWith("read ");
 
@@ -99,6 +106,7 @@ export class Transactions {
   readonly #waitWatch: WaitWatch;
   readonly #timeoutSeconds: number;
   readonly #limitMs: number;
+  readonly #beginJob: Bound;
   readonly #isolation: Isolation | undefined;
   /** A transaction's wait here counts against no deadline. One with no script wants only a slot in the pool. */
   readonly #queue: ConnectionQueue<Script | undefined, Begun>;
@@ -109,12 +117,13 @@ export class Transactions {
     this.#waitWatch = options.waitWatch;
     this.#timeoutSeconds = options.timeoutSeconds;
     this.#limitMs = Math.ceil(options.timeoutSeconds * 1000 + SERVER_MARGIN_MS);
+    this.#beginJob = BEGIN_JOB.with(String(this.#limitMs));
     this.#isolation = options.isolation;
     this.#queue = new ConnectionQueue(options.share);
   }
 
   /** Returns only after a COMMIT that the server confirmed, with the last closing statement's result. */
-  async run(stop: StopSignals, asked: Script): Promise<QueryResult | undefined> {
+  async run(stop: StopSignals, asked: Script): Promise<Answer | undefined> {
     for (let tries = 1, script = asked; ; tries += 1) {
       try {
         return await this.#runOnce(stop, script);
@@ -134,7 +143,7 @@ export class Transactions {
     return () => this.#queue.leave();
   }
 
-  async #runOnce(stop: StopSignals, script: Script): Promise<QueryResult | undefined> {
+  async #runOnce(stop: StopSignals, script: Script): Promise<Answer | undefined> {
     let begun = await this.#queue.enter(script);
     const handover: Handover = {};
     try {
@@ -157,7 +166,7 @@ export class Transactions {
     begun: Begun,
     waits: Waits,
     handover: Handover,
-  ): Promise<QueryResult | undefined> {
+  ): Promise<Answer | undefined> {
     const { connection, session, takenAt } = begun;
     waits.pids.add(session.pid);
     const transaction = await this.#runBody(stop, script, begun, waits);
@@ -168,8 +177,8 @@ export class Transactions {
     const mayBeInDoubt = closing.length > 0 && this.#queue.nextWish?.opening !== undefined;
     const mayChain = isLoose && !mayBeInDoubt && !transaction.isTainted;
     if (mayChain && this.#mayKeep(begun)) handover.next = this.#queue.takeNext();
-    const own = closing.length > 0 ? [OWN_TIMEOUT, "set local lock_timeout = 0", ...closing] : [];
-    const ending = [...transaction.restoringStatements(), ...own, "commit"];
+    const own = closing.length > 0 ? [OWN_TIMEOUT, NO_LOCK_TIMEOUT, ...closing] : [];
+    const ending = [...transaction.restoringStatements(), ...own, COMMIT];
     const results = await this.#commit(begun, transaction, ending, handover.next?.wish);
     if (handover.next?.wish) handover.begun = this.#headStartFrom(connection, results, takenAt);
     else if (transaction.isTainted) connection.destroy(new Error("A handler left something on it."));
@@ -177,28 +186,26 @@ export class Transactions {
     return results[ending.length - 2];
   }
 
-  #mayKeep({ connection, session, takenAt }: Begun): boolean {
-    const isDirect = connection.loginPid === session.pid && this.#pool.waitingCount === 0;
-    return performance.now() - takenAt < (isDirect ? LONGEST_CHAIN_MS.direct : LONGEST_CHAIN_MS.pooled);
+  #mayKeep({ isDirect, takenAt }: Begun): boolean {
+    const isUnwanted = isDirect && this.#pool.waitingCount === 0;
+    return performance.now() - takenAt < (isUnwanted ? LONGEST_CHAIN_MS.direct : LONGEST_CHAIN_MS.pooled);
   }
 
-  #openingStatements({ opening, isolation = this.#isolation }: Script): string[] {
-    const begin = isolation ? `begin isolation level ${isolation}` : "begin";
-    const session = `onceward.begin_job('${this.#limitMs}') as session`;
-    const catalog = this.#catalog.openingStatements();
-    return opening
-      ? [begin, ...catalog, OWN_TIMEOUT, `select ${opening} as opened, ${session}`]
-      : [begin, ...catalog, `select ${session}`];
+  #openingStatements({ opening, isolation = this.#isolation }: Script): Statement[] {
+    const begin = isolation ? prepared(`begin isolation level ${isolation}`) : BEGIN;
+    const own = opening ? [OWN_TIMEOUT, opening] : [];
+    return [begin, ...this.#catalog.openingStatements(), ...own, this.#beginJob];
   }
 
-  #begunFrom(connection: Connection, results: QueryResult[], takenAt: number): Begun {
-    const { session, opened = "" } = results.at(-1)?.rows[0] ?? {};
+  #begunFrom(connection: Connection, results: Answer[], takenAt: number): Begun {
+    const session = readSession(column.text(results.at(-1)?.rows[0]?.session ?? null));
     const surroundings = this.#catalog.read(results);
-    return { connection, session: readSession(column.text(session)), surroundings, opened, takenAt };
+    const isDirect = connection.noteServer(session.pid);
+    return { connection, session, surroundings, opened: results.at(-2), isDirect, takenAt };
   }
 
   /** None if the server has become read-only. The next job then begins by itself, and meets that as an outage. */
-  #headStartFrom(connection: Connection, results: QueryResult[], takenAt: number): Begun | undefined {
+  #headStartFrom(connection: Connection, results: Answer[], takenAt: number): Begun | undefined {
     const begun = this.#begunFrom(connection, results, takenAt);
     if (!begun.session.isReadOnly) return begun;
     connection.destroy(new Error(READ_ONLY));
@@ -221,6 +228,8 @@ export class Transactions {
       }
       // After a switchover, a new connection may find the new primary.
       connection?.destroy(error as Error);
+      // From now on no statement is kept, so this happens once to each connection at most.
+      if (sqlStateOf(error) === NO_SUCH_STATEMENT) return this.#begin(script);
       throw isOutage(error) ? new DatabaseDown("The database failed.", { cause: error }) : error;
     }
   }
@@ -290,11 +299,12 @@ export class Transactions {
   async #commit(
     { connection }: Begun,
     { isTainted }: GuardedTransaction,
-    ending: string[],
+    ending: Statement[],
     next: Script | undefined,
-  ): Promise<QueryResult[]> {
+  ): Promise<Answer[]> {
     try {
-      const answering = connection.script(next ? [...ending, ...this.#openingStatements(next)] : ending);
+      const statements = next ? [...ending, ...this.#openingStatements(next)] : ending;
+      const answering = connection.script(statements, { dropsPrepared: isTainted });
       const results = await rejectAfter(answering, BOOKKEEPING_MS + this.#limitMs);
       assertCommitted(results[ending.length - 1]);
       return results;
@@ -304,6 +314,7 @@ export class Transactions {
       else connection.destroy(error as Error);
       if (error instanceof SwallowedError || state === IN_FAILED_TRANSACTION) throw new SwallowedError();
       if (!state || connection.lost) throw new ConnectionLost("The connection was lost.", { cause: error });
+      if (state === NO_SUCH_STATEMENT) throw new CommitInDoubt(error);
       if (isServerTrouble(state)) throw new DatabaseDown("The database failed.", { cause: error });
       if (next?.opening) throw new CommitInDoubt(error);
       if (state === TIMED_OUT)

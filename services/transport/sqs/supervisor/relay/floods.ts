@@ -1,59 +1,99 @@
 import { eventsOf } from "../../../../app/app.ts";
 import type { Topology } from "../../../../app/topology.ts";
-import { type LineName, longLinesStatements, readLongLines } from "../../../../deliveries/tenant-lines.ts";
-import { LINE_COUNTED } from "../../../../tenants/tenant.ts";
-import { type Look, noLook } from "./looks.ts";
+import { selectUntaken, UNTAKEN } from "../../../../deliveries/sent.ts";
+import { type Look, lookFor, noLook, together } from "./looks.ts";
 import type { UnpublishedEvent } from "./outbox.ts";
 
-// The relay can fill a queue faster than workers park what is in it, and every other tenant's
-// message then waits behind that. A tenant whose line is long loses nothing if its events come more
-// slowly, since they would only join the line. If it works faster, its line shortens and this stops.
+// The relay can fill a queue faster than workers take what is in it, and every other tenant's message
+// then waits behind that. So a tenant's flood is sent only as fast as it is taken, which costs it nothing.
 
-/** For all of a topic's floods together: 500 events a second. */
-export const FLOOD_PACE = { events: 50, ms: 100 };
+/** So many of a flood's events may always be on their way. Fewer than this are no flood. */
+const LEAST_WINDOW = 50;
+/** Or as many as workers took in this time, which is then how long another tenant's waits behind them. */
+const WINDOW_MS = 200;
+/** If workers take none for this long, they are stopped or busy, and holding the flood back helps nobody. */
+const PATIENCE_MS = 1000;
 /** Well short of the age at which the outbox counts as stuck. */
 const LONGEST_HOLD_SECONDS = 20;
+/** Of those on their way, the newest are followed. */
+const MOST_FOLLOWED = 1000;
 
-/** Picks those of one topic's events that nobody is waiting for. */
-export type FloodFilter = (events: readonly UnpublishedEvent[]) => UnpublishedEvent[];
+/** One tenant's many events of one type. */
+class Flood {
+  readonly #consumers: number;
+  #onTheirWay: string[] = [];
+  #taken: { at: number; count: number }[] = [];
+  #movedAt = performance.now();
 
-interface Crowd {
-  readonly events: UnpublishedEvent[];
-  /** The tenant's line with each consumer of the type. */
-  readonly lines: LineName[];
+  constructor(consumers: number) {
+    this.#consumers = consumers;
+  }
+
+  /** Finds out which of the sent events the workers have taken. */
+  look(): Look<void> {
+    if (this.#onTheirWay.length === 0) return noLook(undefined);
+    return together([lookFor(selectUntaken(this.#onTheirWay, this.#consumers), UNTAKEN)], (untaken) => {
+      const at = performance.now();
+      const count = this.#onTheirWay.length - untaken.length;
+      if (count > 0) this.#movedAt = at;
+      this.#taken = [...this.#taken.filter((earlier) => at - earlier.at < WINDOW_MS), { at, count }];
+      this.#onTheirWay = untaken.map(({ eventId }) => eventId);
+    });
+  }
+
+  /** Returns those that must wait, and takes the others as sent. */
+  holdBack(events: UnpublishedEvent[]): UnpublishedEvent[] {
+    const window = Math.max(
+      LEAST_WINDOW,
+      this.#taken.reduce((sum, { count }) => sum + count, 0),
+    );
+    const isStill = performance.now() - this.#movedAt > PATIENCE_MS;
+    const room = isStill ? events.length : Math.max(0, window - this.#onTheirWay.length);
+    const sent = events.slice(0, room).map(({ eventId }) => eventId);
+    this.#onTheirWay = [...new Set([...this.#onTheirWay, ...sent])].slice(-MOST_FOLLOWED);
+    return events.slice(room);
+  }
 }
 
-/** Wherever one tenant has more young events of one type than the pace lets through. */
-function crowdsIn({ consumers }: Topology, events: readonly UnpublishedEvent[]): Crowd[] {
-  const young = events.filter(({ ageSeconds }) => ageSeconds < LONGEST_HOLD_SECONDS);
-  return [...Map.groupBy(young, ({ type, tenant }) => `${type} ${tenant}`).values()].flatMap((alike) => {
-    const [{ type, tenant }] = alike as [UnpublishedEvent];
-    if (tenant === null || alike.length <= FLOOD_PACE.events) return [];
-    const lines = consumers
-      .filter(({ definition }) => definition.events.some((event) => event.type === type))
-      .map(({ name }) => ({ consumer: name, tenant }));
-    return lines.length > 0 ? [{ events: alike, lines }] : [];
-  });
-}
+/** One topic's floods. */
+export class Floods {
+  /** How many consumers take each type, for the types whose consumers all put a tenant's jobs in line. */
+  readonly #consumersOf = new Map<string, number>();
+  #floods = new Map<string, Flood>();
 
-/** Looks at the lines of the tenants that have many of the `sample`'s events. */
-export function findFloods(
-  topology: Topology,
-  topic: string,
-  sample: readonly UnpublishedEvent[],
-): Look<FloodFilter> {
-  // An event with no tenant has no share of its own, so it would wait behind those that are held.
-  const allHaveTenants = eventsOf(topology.app).every((event) => event.topic !== topic || event.tenant);
-  const suspected = allHaveTenants ? crowdsIn(topology, sample).flatMap(({ lines }) => lines) : [];
-  if (suspected.length === 0) return noLook(() => []);
-  return {
-    statements: longLinesStatements(suspected, LINE_COUNTED),
-    read(results) {
-      const long = readLongLines(results);
-      const isLong = ({ consumer, tenant }: LineName): boolean =>
-        long.some((line) => line.consumer === consumer && line.tenant === tenant);
-      return (events) =>
-        crowdsIn(topology, events).flatMap((crowd) => (crowd.lines.every(isLong) ? crowd.events : []));
-    },
-  };
+  constructor({ app, consumers }: Topology, topic: string) {
+    const events = eventsOf(app).filter((event) => event.topic === topic);
+    // An event with no tenant has no share of its own, so it would wait behind those that are held.
+    if (!events.every(({ tenant }) => tenant)) return;
+    for (const { type } of events) {
+      const takers = consumers.filter(({ definition }) => definition.events.some((one) => one.type === type));
+      if (takers.length > 0 && takers.every(({ perTenant }) => perTenant))
+        this.#consumersOf.set(type, takers.length);
+    }
+  }
+
+  look(): Look<unknown> {
+    return together(
+      [...this.#floods.values()].map((flood) => flood.look()),
+      () => {},
+    );
+  }
+
+  /** Picks those of a round's events that wait for a later one. The caller must send the rest. */
+  holdBack(events: readonly UnpublishedEvent[]): Set<UnpublishedEvent> {
+    const young = events.filter(
+      ({ ageSeconds, tenant }) => ageSeconds < LONGEST_HOLD_SECONDS && tenant !== null,
+    );
+    const before = this.#floods;
+    this.#floods = new Map();
+    const held = [];
+    for (const [name, alike] of Map.groupBy(young, ({ type, tenant }) => `${type} ${tenant}`)) {
+      const consumers = this.#consumersOf.get((alike[0] as UnpublishedEvent).type);
+      if (!consumers || alike.length <= LEAST_WINDOW) continue;
+      const flood = before.get(name) ?? new Flood(consumers);
+      this.#floods.set(name, flood);
+      held.push(...flood.holdBack(alike));
+    }
+    return new Set(held);
+  }
 }

@@ -1,6 +1,8 @@
 import type { SQL } from "drizzle-orm";
-import type { Pool, QueryResult } from "pg";
+import type { Pool } from "pg";
 import { beginStatements, runScript } from "../../../../../db/connection.ts";
+import type { Answer } from "../../../../../db/pipeline.ts";
+import type { Statement } from "../../../../../db/prepared.ts";
 import { type RowOf, readRows, type Shape } from "../../../../../db/rows.ts";
 import { withLiterals } from "../../../../../db/statements.ts";
 
@@ -8,7 +10,7 @@ import { withLiterals } from "../../../../../db/statements.ts";
 export interface Look<Found> {
   readonly statements: readonly string[];
   /** It gets one result for each statement. */
-  read(results: QueryResult[]): Found;
+  read(results: Answer[]): Found;
 }
 
 export const lookFor = <Columns extends Shape>(statement: SQL, shape: Columns): Look<RowOf<Columns>[]> => ({
@@ -51,7 +53,7 @@ export async function look<Found>(
   writes: readonly string[] = [],
 ): Promise<Found> {
   if (statements.length === 0 && writes.length === 0) return read([]);
-  const before = writes.length > 0 ? [...writes, "commit", ...beginStatements()] : [];
+  const before: Statement[] = writes.length > 0 ? [...writes, "commit", ...beginStatements()] : [];
   const results = await runScript(pool, [...before, ...SETTINGS, ...statements]);
   return read(results.slice(results.length - statements.length));
 }

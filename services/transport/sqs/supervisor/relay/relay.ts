@@ -9,7 +9,7 @@ import type { EntryFailure } from "../../calls/batch-call.ts";
 import { BATCH_LIMIT } from "../../calls/receive.ts";
 import type { SqsContext } from "../context.ts";
 import { KeyedTasks } from "../keyed-tasks.ts";
-import { FLOOD_PACE, type FloodFilter, findFloods } from "./floods.ts";
+import { Floods } from "./floods.ts";
 import { commonestType, Lookahead } from "./lookahead.ts";
 import { type Look, look, noLook, together } from "./looks.ts";
 import {
@@ -42,6 +42,8 @@ const IDLE_MS = 200;
 const BUSY_MS = 20;
 /** Under steady traffic a round starts no more often than this, so that its statements and calls serve more events. */
 const ROUND_MS = 20;
+/** A round that holds a flood back, and has sent fewer events than this, is followed by a rest. */
+const HOLDING = { events: 100, restMs: 40 };
 /** For this long, a round goes on with the next events of its busy groups, and reads at most so many of each. */
 const FOLLOW = { ms: 100, events: 100 };
 /**
@@ -63,8 +65,7 @@ interface TopicState {
   emptyRounds: number;
   /** Set while it has a backlog. */
   lookahead?: Lookahead;
-  /** The tenants' first events of the last round. A flood may show only there. */
-  lastFirsts: UnpublishedEvent[];
+  floods?: Floods;
   /** Statements that record the last round, and have not been sent yet. */
   marks: string[];
 }
@@ -76,7 +77,7 @@ interface Extras {
   /** Of busy groups, behind their heads. */
   readonly following: UnpublishedEvent[];
   /** Set if the round is shared among tenants. */
-  readonly tenants?: { readonly firsts: UnpublishedEvent[]; readonly floodAmong: FloodFilter };
+  readonly tenants?: { readonly firsts: UnpublishedEvent[]; readonly floods: Floods };
 }
 
 const NO_EXTRAS: Extras = { passing: [], following: [] };
@@ -155,7 +156,6 @@ export class Relay {
       afterGroup: "",
       afterTenant: "",
       emptyRounds: 0,
-      lastFirsts: [],
       marks: [],
     };
     this.#topics.set(topic, state);
@@ -163,7 +163,7 @@ export class Relay {
       await this.#runRounds(topic, state, outage);
     } finally {
       state.lookahead = undefined;
-      state.lastFirsts = [];
+      state.floods = undefined;
       await this.#writeMarks(state);
     }
   }
@@ -233,15 +233,12 @@ export class Relay {
         limit: EVENTS_A_ROUND,
         bytes: BYTES_A_ROUND,
       });
-      const floods = findFloods(this.#context.topology, topic, distinct([...state.lastFirsts, ...oldest]));
-      return together(
-        [otherTypes, shares, floods],
-        (passing, { events: firsts, lastTenant = "" }, floodAmong) => {
-          state.afterTenant = lastTenant;
-          state.lastFirsts = firsts;
-          return { passing, following: [], tenants: { firsts, floodAmong } };
-        },
-      );
+      state.floods ??= new Floods(this.#context.topology, topic);
+      const { floods } = state;
+      return together([otherTypes, shares, floods.look()], (passing, { events: firsts, lastTenant = "" }) => {
+        state.afterTenant = lastTenant;
+        return { passing, following: [], tenants: { firsts, floods } };
+      });
     }
     const each = Math.min(FOLLOW.events, Math.floor(EVENTS_A_ROUND / busyHeads.length) - 1);
     const followers =
@@ -290,17 +287,17 @@ export class Relay {
     topic: string,
     state: TopicState,
     oldest: UnpublishedEvent[],
-    { firsts, floodAmong }: NonNullable<Extras["tenants"]>,
+    { firsts, floods }: NonNullable<Extras["tenants"]>,
   ): Promise<void> {
     const { stopping } = this.#context;
     const began = performance.now();
     const events = distinct([...firsts, ...oldest]);
-    const held = new Set(floodAmong(events).slice(FLOOD_PACE.events));
+    const held = floods.holdBack(events);
     const sending = events.filter((event) => !held.has(event));
     this.#record(state, await this.#send(topic, sending));
     // A round that sent many other events may have left more of those, which must not wait.
-    if (held.size > 0 && sending.length < 2 * FLOOD_PACE.events)
-      await pause(Math.max(0, began + FLOOD_PACE.ms - performance.now()), stopping);
+    if (held.size > 0 && sending.length < HOLDING.events)
+      await pause(Math.max(0, began + HOLDING.restMs - performance.now()), stopping);
   }
 
   async #send(topicId: string, events: UnpublishedEvent[]): Promise<Outcome[]> {
