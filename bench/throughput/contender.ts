@@ -3,13 +3,15 @@ import { SQS } from "@aws-sdk/client-sqs";
 import pg from "pg";
 import { pino } from "pino";
 import { DEFAULT_SETTINGS } from "../../services/app/settings.ts";
-import { startWorker } from "../../services/index.ts";
+import type { TransportName } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
+import { HttpHandler } from "../../services/transport/sqs/http-handler.ts";
 import type { Stop } from "./peers.ts";
+import { libraryIn } from "./release.ts";
 import { serverCpuMicros } from "./server-cpu.ts";
 import { benchApp, POOL_SIZE, STAGE } from "./work.ts";
 
-// One contender's process. It stays up between rounds, so that each round meets warm code.
+// One contender's process. It stays up between rounds, so that each round meets warm code and connections.
 
 export interface Run {
   /** A peer's name, or none for Onceward. */
@@ -22,6 +24,9 @@ export interface Run {
   readonly isDistant: boolean;
   /** Workload E. Its commits are slow too. */
   readonly usesDefaults?: boolean;
+  readonly transport?: TransportName;
+  /** Set for the last release. */
+  readonly root?: string;
   readonly postmaster: number;
   readonly endpoint: string;
   readonly databaseUrl: string;
@@ -39,6 +44,9 @@ export interface Measurement {
 
 const [SQS_DELAY_MS, DATABASE_DELAY_MS, COMMIT_DELAY_MS] = [10, 1, 3];
 
+/** The first and last tenth are left out: one is the ramp up, the other waits for the last slow calls. */
+const TIMED_TENTHS = [0, 8];
+
 const distantClient = (commitMs: number): typeof pg.Client =>
   class extends pg.Client {
     override query(...args: unknown[]): never {
@@ -49,8 +57,31 @@ const distantClient = (commitMs: number): typeof pg.Client =>
     }
   };
 
+let sqsCalls = 0;
+let equipment: Promise<{ sqs: SQS; pool: pg.Pool }> | undefined;
+
+/** A peer's SDK client has Onceward's HTTP handler. The release's has its own. */
+async function equip(run: Run): Promise<{ sqs: SQS; pool: pg.Pool }> {
+  const requestHandler = run.root ? { httpAgent: { maxSockets: 512 } } : new HttpHandler();
+  const sqs = new SQS({ ...localAws(run.endpoint), requestHandler, useQueueUrlAsEndpoint: false });
+  sqs.middlewareStack.add((next) => async (args) => {
+    sqsCalls += 1;
+    if (run.isDistant) await sleep(SQS_DELAY_MS);
+    return next(args);
+  });
+  const max = run.usesDefaults ? DEFAULT_SETTINGS.poolSize : POOL_SIZE;
+  const pool = new pg.Pool({
+    connectionString: run.databaseUrl,
+    max,
+    idleTimeoutMillis: 0,
+    Client: run.isDistant ? distantClient(run.usesDefaults ? COMMIT_DELAY_MS : 0) : pg.Client,
+  });
+  for (const client of await Promise.all(Array.from({ length: max }, () => pool.connect()))) client.release();
+  return { sqs, pool };
+}
+
 async function measure(run: Run): Promise<Measurement> {
-  let [written, sqsCalls] = [0, 0];
+  let written = 0;
   const tenths: {
     at: number;
     cpu: number;
@@ -67,7 +98,7 @@ async function measure(run: Run): Promise<Measurement> {
       tenths.push({
         at: performance.now(),
         cpu: user + system,
-        server: serverCpuMicros(run.postmaster),
+        server: TIMED_TENTHS.includes(tenths.length) ? serverCpuMicros(run.postmaster) : 0,
         written,
         sqsCalls,
         rss: process.memoryUsage.rss(),
@@ -76,44 +107,27 @@ async function measure(run: Run): Promise<Measurement> {
     if (written >= run.count) allWritten.resolve();
   }
 
-  const aws = localAws(run.endpoint);
-  const sqs = new SQS({
-    ...aws,
-    useQueueUrlAsEndpoint: false,
-    requestHandler: { httpAgent: { maxSockets: 512 } },
-  });
-  sqs.middlewareStack.add((next) => async (args) => {
-    sqsCalls += 1;
-    if (run.isDistant) await sleep(SQS_DELAY_MS);
-    return next(args);
-  });
-  const max = run.usesDefaults ? DEFAULT_SETTINGS.poolSize : POOL_SIZE;
-  const pool = new pg.Pool({
-    connectionString: run.databaseUrl,
-    max,
-    Client: run.isDistant ? distantClient(run.usesDefaults ? COMMIT_DELAY_MS : 0) : pg.Client,
-  });
-  for (const client of await Promise.all(Array.from({ length: max }, () => pool.connect()))) client.release();
-
+  equipment ??= equip(run);
+  const { sqs, pool } = await equipment;
   const peer = run.peer && (await import("./peers.ts")).PEERS[run.peer];
+  const library = await libraryIn(run.root);
   const options = {
-    app: benchApp(count, run.usesDefaults),
+    app: benchApp(count, { usesDefaults: run.usesDefaults, library }),
     consumer: run.consumer,
     stage: STAGE,
     pool,
-    aws: { ...aws, sqs },
+    transport: run.transport,
+    aws: { ...localAws(run.endpoint), sqs },
     log: pino({ level: "warn" }),
   };
   const stop: Stop = peer
     ? peer({ sqs, pool, queueUrl: run.queueUrl, calls: run.consumer === "perform", written: count })
-    : (await startWorker(options)).stop;
+    : (await library.startWorker(options)).stop;
   await allWritten.promise;
-  // The last poll of each contender takes a second to end, and the last deletes land meanwhile.
-  await Promise.all([stop(), sleep(1100)]);
-  await pool.end();
+  // Its last poll takes a second to end, in which the next contender can run.
+  void stop();
 
-  // The first and last tenth are left out: one is the ramp up, the other waits for the last slow calls.
-  const [from, to] = [tenths[0], tenths[8]];
+  const [from, to] = TIMED_TENTHS.map((at) => tenths[at]);
   if (!from || !to) throw new Error("The run ended early.");
   const messages = to.written - from.written;
   return {

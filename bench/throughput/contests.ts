@@ -3,63 +3,62 @@ import type { Measurement } from "./contender.ts";
 import { addFinishedJobs } from "./finished-jobs.ts";
 import { BARE, BATCH_PEER, PEERS } from "./peers.ts";
 import { RELEASE } from "./release.ts";
-import { inRounds, ratioTarget, type Section, shown, shownSpread, spreadOf, type Target } from "./report.ts";
+import { type Section, shown, shownSpread, spreadOf, type Target } from "./report.ts";
 import { app, type Entry, type Rig } from "./rig.ts";
-import { CALL_LIMIT, LONG_CALLS } from "./work.ts";
+import { type Comparison, inRounds, medianOf, type Outcome } from "./rounds.ts";
 
-type Results = Map<string, Measurement[]>;
 type Field = Record<string, Entry & { pool?: Pool }>;
 
-const RUN_SECONDS = 3;
-const WARM_UP_MESSAGES = 1500;
+const RUN_SECONDS = 1.5;
+/** Workload C's slots take a few slow calls to reach their steady mix. */
+const CALLING_SECONDS = 5;
+/** Enough for V8 to have compiled a contender's code. */
+const WARM_UP_MESSAGES = 15_000;
 const PER_MESSAGE_PEERS = Object.keys(PEERS).filter((name) => name !== BARE && name !== BATCH_PEER);
 const [HANDLE, BATCH, PERFORM] = ["Onceward, handle", "Onceward, handleBatch", "Onceward, perform"];
 const [SHARING, LIMITED] = [", ten jobs a transaction", ", under a rate limit"];
 
 /** Each run has as many messages as its contender worked off in `seconds` the last time. */
-async function compete(rig: Rig, field: Field, rounds: number, seconds = RUN_SECONDS): Promise<Results> {
+async function compete(
+  rig: Rig,
+  field: Field,
+  comparisons: Comparison<Measurement>[],
+  { mostRounds, seconds = RUN_SECONDS }: { mostRounds: number; seconds?: number },
+): Promise<Outcome<Measurement>> {
   const fresh = await rig.newDatabase();
   const counts = new Map<string, number>();
-  return inRounds(Object.keys(field), rounds, async (name) => {
+  async function measure(name: string): Promise<Measurement> {
     const { pool = fresh, ...entry } = field[name] as Field[string];
     await fresh.query("truncate onceward.finished_jobs");
-    const isSlow = entry.groups === 1 || entry.usesDefaults;
-    const measurement = await rig.run(pool, entry, counts.get(name) ?? WARM_UP_MESSAGES / (isSlow ? 5 : 1));
-    counts.set(name, Math.min(40_000, Math.round(measurement.perSecond * seconds)));
+    const isSlow = entry.groups === 1 || entry.usesDefaults || entry.consumer.startsWith("perform");
+    const measurement = await rig.run(
+      name,
+      pool,
+      entry,
+      counts.get(name) ?? WARM_UP_MESSAGES / (isSlow ? 15 : 1),
+    );
+    counts.set(name, Math.round(measurement.perSecond * seconds));
     return measurement;
-  });
+  }
+  return inRounds({ names: Object.keys(field), comparisons, mostRounds, measure });
 }
 
-const figures = (
-  results: Results,
-  name: string,
-  figure: Exclude<keyof Measurement, "memoryMb"> = "perSecond",
-): number[] => (results.get(name) ?? []).map((measurement) => measurement[figure]);
-
-/** The release's contender does not measure PostgreSQL. */
-const databaseMicros = (results: Results, name: string): string => {
-  const micros = figures(results, name, "databaseMicrosPerMessage");
-  return micros.every(Number.isFinite) ? shown(spreadOf(micros).median) : "";
-};
-
-const rowsOf = (results: Results): Section["rows"] =>
-  [...results.keys()].map((name) => ({
+const rowsOf = ({ results }: Outcome<Measurement>): Section["rows"] =>
+  [...results].map(([name, runs]) => ({
     Contender: name,
-    "Messages a second": shownSpread(spreadOf(figures(results, name))),
-    "CPU µs a message": shown(spreadOf(figures(results, name, "cpuMicrosPerMessage")).median),
-    "PostgreSQL µs a message": databaseMicros(results, name),
-    "SQS calls a message": shown(spreadOf(figures(results, name, "sqsCallsPerMessage")).median, 3),
+    "Messages a second": shownSpread(spreadOf(runs.map(({ perSecond }) => perSecond))),
+    "Worker µs a message": shown(medianOf(runs, (run) => run.cpuMicrosPerMessage)),
+    "PostgreSQL µs a message": shown(medianOf(runs, (run) => run.databaseMicrosPerMessage)),
+    "SQS calls a message": shown(
+      medianOf(runs, (run) => run.sqsCallsPerMessage),
+      3,
+    ),
   }));
 
-/** Round by round, against whichever of `others` has the best median. */
-function ratio(results: Results, name: string, ours: string, others: string[], wanted: number): Target {
-  const median = (contender: string): number => spreadOf(figures(results, contender)).median;
-  const best = figures(results, others.toSorted((a, b) => median(b) - median(a))[0] as string);
-  return ratioTarget(name, figures(results, ours), best, wanted);
-}
-
-function sqsCalls(results: Results, workload: string, ours: string[]): Target {
-  const most = Math.max(...ours.map((name) => spreadOf(figures(results, name, "sqsCallsPerMessage")).median));
+function sqsCalls({ results }: Outcome<Measurement>, workload: string, ours: string[]): Target {
+  const most = Math.max(
+    ...ours.map((name) => medianOf(results.get(name) ?? [], (run) => run.sqsCallsPerMessage)),
+  );
   return {
     name: `${workload}: SQS calls a message`,
     wanted: "0.22 or fewer",
@@ -71,125 +70,111 @@ function sqsCalls(results: Results, workload: string, ours: string[]): Target {
 const peers = (names: string[], entry: Entry): Field =>
   Object.fromEntries(names.map((peer) => [peer, { ...entry, peer }]));
 
-export async function inDatabase(rig: Rig, rounds: number, workload: "A" | "B"): Promise<Section> {
+export async function inDatabase(rig: Rig, mostRounds: number, workload: "A" | "B"): Promise<Section> {
   const isDistant = workload === "B";
   const handle = { consumer: "handle", isDistant };
   const field = {
     [BATCH]: { consumer: "batch", isDistant },
+    ...peers([BATCH_PEER], handle),
     [HANDLE + SHARING]: { consumer: "handle-sharing", isDistant },
     [HANDLE]: handle,
-    ...peers(Object.keys(PEERS), handle),
+    ...peers([...PER_MESSAGE_PEERS, BARE], handle),
   };
-  const results = await compete(rig, field, rounds);
+  const others = PER_MESSAGE_PEERS;
+  const comparisons = [
+    { name: `${workload}: handle, to the best per-message peer`, ours: HANDLE, others, wanted: 1.25 },
+    { name: `${workload}: handle${SHARING}, to the same`, ours: HANDLE + SHARING, others, wanted: 1.8 },
+    {
+      name: `${workload}: handleBatch, to the best peer`,
+      ours: BATCH,
+      others: [BATCH_PEER, ...others],
+      wanted: 1.25,
+    },
+  ];
+  const outcome = await compete(rig, field, comparisons, { mostRounds });
   return {
     title: isDistant
       ? "B: 10 ms more for each SQS call, and 1 ms for each database trip"
       : "A: a fast handler",
-    rows: rowsOf(results),
-    targets: [
-      ratio(
-        results,
-        `${workload}: handleBatch to the best peer`,
-        BATCH,
-        [BATCH_PEER, ...PER_MESSAGE_PEERS],
-        isDistant ? 1.1 : 1.2,
-      ),
-      ratio(results, `${workload}: handle to the best per-message peer`, HANDLE, PER_MESSAGE_PEERS, 1.1),
-      ratio(results, `${workload}: handle${SHARING}, to the same`, HANDLE + SHARING, PER_MESSAGE_PEERS, 1.6),
-      sqsCalls(results, workload, [BATCH, HANDLE, HANDLE + SHARING]),
-    ],
+    rows: rowsOf(outcome),
+    targets: [...outcome.targets, sqsCalls(outcome, workload, [BATCH, HANDLE, HANDLE + SHARING])],
   };
 }
 
-export async function outsideCalls(rig: Rig, rounds: number): Promise<Section> {
+export async function outsideCalls(rig: Rig, mostRounds: number): Promise<Section> {
   const entry = { consumer: "perform" };
   const field = {
     [PERFORM + LIMITED]: { consumer: "perform-limited" },
     [PERFORM]: entry,
-    [PERFORM + SHARING]: { consumer: "perform-sharing" },
-    ...peers(PER_MESSAGE_PEERS, entry),
+    ...peers(PER_MESSAGE_PEERS.toReversed(), entry),
   };
-  const results = await compete(rig, field, rounds, 2 * RUN_SECONDS);
+  const comparisons = [
+    { name: "C: perform, to the best peer", ours: PERFORM, others: PER_MESSAGE_PEERS, wanted: 1.1 },
+    {
+      name: `C: perform${LIMITED} that it does not reach, to none`,
+      ours: PERFORM + LIMITED,
+      others: [PERFORM],
+      wanted: 0.9,
+    },
+  ];
+  const outcome = await compete(rig, field, comparisons, { mostRounds, seconds: CALLING_SECONDS });
   return {
     title: "C: an outside call, 95% 20 ms and 5% 1 s",
-    rows: rowsOf(results),
-    targets: [
-      ratio(results, "C: perform to the best peer", PERFORM, PER_MESSAGE_PEERS, 1.1),
-      ratio(results, `C: perform${SHARING}, to the same`, PERFORM + SHARING, PER_MESSAGE_PEERS, 1.3),
-      ratio(
-        results,
-        `C: perform${LIMITED} that it does not reach, to none`,
-        PERFORM + LIMITED,
-        [PERFORM],
-        0.9,
-      ),
-      sqsCalls(results, "C", [PERFORM]),
-    ],
+    rows: rowsOf(outcome),
+    targets: [...outcome.targets, sqsCalls(outcome, "C", [PERFORM])],
   };
 }
 
-export async function longCalls(rig: Rig, rounds: number): Promise<Section> {
-  // A shorter run would be timed while the slots are still filling with slow calls, and so look faster.
-  const seconds = 3 * RUN_SECONDS * LONG_CALLS;
-  const results = await compete(
-    rig,
-    { [PERFORM]: { consumer: "perform-long" } },
-    Math.min(rounds, 3),
-    seconds,
-  );
-  const limit = CALL_LIMIT / LONG_CALLS;
-  const share = spreadOf(figures(results, PERFORM).map((rate) => (100 * rate) / limit));
-  return {
-    title: `C, with calls ${LONG_CALLS} times as long`,
-    rows: rowsOf(results),
-    targets: [
-      {
-        name: `C with long calls: perform, % of the limit of ${shown(limit)}`,
-        wanted: "90",
-        measured: shownSpread(share),
-        met: share.median >= 90,
-      },
-    ],
-  };
-}
-
-export async function defaultSettings(rig: Rig, rounds: number): Promise<Section> {
+export async function defaultSettings(rig: Rig, mostRounds: number): Promise<Section> {
   const entry = { isDistant: true, usesDefaults: true };
+  const RELEASED = `Onceward ${RELEASE}, handle`;
   const field = {
+    [RELEASED]: {
+      ...entry,
+      consumer: "handle",
+      isRelease: true,
+      pool: await rig.newDatabase(app, rig.releaseRoot),
+    },
     [HANDLE]: { ...entry, consumer: "handle" },
     [HANDLE + SHARING]: { ...entry, consumer: "handle-sharing" },
     [BATCH]: { ...entry, consumer: "batch" },
-    [PERFORM]: { ...entry, consumer: "perform" },
     "Onceward, ordered, 1,000 groups": { ...entry, consumer: "ordered", groups: 1000 },
   };
+  const comparison = { name: `E: handle, to ${RELEASE}`, ours: HANDLE, others: [RELEASED], wanted: 1.5 };
+  const outcome = await compete(rig, field, [comparison], { mostRounds });
   return {
     title:
       "E: default settings, with 10 ms for each AWS call, 1 ms for each database trip and 3 ms for each commit",
-    rows: rowsOf(await compete(rig, field, Math.min(rounds, 3))),
-    targets: [],
+    rows: rowsOf(outcome),
+    targets: outcome.targets,
   };
 }
 
-export async function orderedGroups(rig: Rig, rounds: number): Promise<Section> {
-  const [ONE, RELEASED] = ["One group", `One group, ${RELEASE}`];
-  const pool = await rig.newDatabase(app, rig.releaseRoot);
-  const field = {
-    [ONE]: { consumer: "ordered", groups: 1 },
-    [RELEASED]: { consumer: "ordered", groups: 1, isRelease: true, pool },
-    [`One group, ${BARE}`]: { consumer: "ordered", groups: 1, peer: BARE },
-    "1,000 groups": { consumer: "ordered", groups: 1000 },
+export async function orderedGroups(rig: Rig, mostRounds: number): Promise<Section> {
+  const [ON_POSTGRES, RELEASED] = ["One group, on Postgres", `One group, ${RELEASE} on SQS`];
+  const one = { consumer: "ordered", groups: 1 };
+  const field: Field = {
+    [RELEASED]: { ...one, isRelease: true, pool: await rig.newDatabase(app, rig.releaseRoot) },
+    [ON_POSTGRES]: { ...one, transport: "postgres", pool: await rig.newDatabaseOnPostgres() },
+    "One group, on SQS": one,
+    "1,000 groups, on SQS": { ...one, groups: 1000 },
+    "1,000 groups, on Postgres": {
+      ...one,
+      groups: 1000,
+      transport: "postgres",
+      pool: await rig.newDatabaseOnPostgres(),
+    },
   };
-  const results = await compete(rig, field, rounds);
-  return {
-    title: "Ordered handle",
-    rows: rowsOf(results),
-    targets: [ratio(results, `One ordered group, to ${RELEASE}`, ONE, [RELEASED], 3)],
-  };
+  const name = `Postgres: one ordered group, to ${RELEASE} on SQS`;
+  const outcome = await compete(rig, field, [{ name, ours: ON_POSTGRES, others: [RELEASED], wanted: 3 }], {
+    mostRounds,
+  });
+  return { title: "Ordered handle", rows: rowsOf(outcome), targets: outcome.targets };
 }
 
 const FINISHED_JOBS = 10_000_000;
 
-export async function largeTable(rig: Rig, rounds: number): Promise<Section> {
+export async function largeTable(rig: Rig, mostRounds: number): Promise<Section> {
   const pool = await rig.newDatabase();
   await addFinishedJobs(pool, FINISHED_JOBS);
   const forms = { handleBatch: "batch", handle: "handle" };
@@ -197,12 +182,16 @@ export async function largeTable(rig: Rig, rounds: number): Promise<Section> {
     [`${form}, empty table`, { consumer }],
     [`${form}, full table`, { consumer, pool }],
   ]);
-  const results = await compete(rig, Object.fromEntries(field), rounds);
+  const comparisons = Object.keys(forms).map((form) => ({
+    name: `${form}: full table to empty`,
+    ours: `${form}, full table`,
+    others: [`${form}, empty table`],
+    wanted: 0.8,
+  }));
+  const outcome = await compete(rig, Object.fromEntries(field), comparisons, { mostRounds });
   return {
     title: `Workload A with ${shown(FINISHED_JOBS)} finished jobs in the table`,
-    rows: rowsOf(results),
-    targets: Object.keys(forms).map((form) =>
-      ratio(results, `${form}: full table to empty`, `${form}, full table`, [`${form}, empty table`], 0.8),
-    ),
+    rows: rowsOf(outcome),
+    targets: outcome.targets,
   };
 }

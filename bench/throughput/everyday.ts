@@ -171,7 +171,7 @@ export async function sharedQuota(rig: Rig): Promise<Section> {
 
 const [FEW_JOBS, MANY_JOBS, READS] = [10_000, 10_000_000, 2000];
 
-export async function jobStatus(rig: Rig, rounds: number): Promise<Section> {
+export async function jobStatus(rig: Rig): Promise<Section> {
   const keys = Array.from({ length: FEW_JOBS }, () => randomUUID());
   const pools = [await newDatabase(rig), await newDatabase(rig)];
   await addFinishedJobs(pools[1] as Pool, MANY_JOBS - FEW_JOBS);
@@ -184,7 +184,7 @@ export async function jobStatus(rig: Rig, rounds: number): Promise<Section> {
     );
     micros.set(pool, []);
   }
-  for (const some of chunks(keys, READS).slice(0, rounds)) {
+  for (const some of chunks(keys, READS)) {
     for (const pool of pools) {
       const began = performance.now();
       for (const key of some)

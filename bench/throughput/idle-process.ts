@@ -12,7 +12,7 @@ export interface IdleRun {
 
 process.on("message", async ({ databaseUrl, consumers }: IdleRun) => {
   const pool = new pg.Pool({ connectionString: databaseUrl });
-  const app = benchApp(undefined, true, consumers);
+  const app = benchApp(undefined, { usesDefaults: true, only: consumers });
   await startApp({ app, stage: STAGE, pool, transport: "postgres", log: pino({ level: "warn" }) });
   process.send?.("started");
 });

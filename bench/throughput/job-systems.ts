@@ -6,11 +6,11 @@ import { inTransaction } from "../../db/connection.ts";
 import { expiredRows, prune } from "../../db/retention.ts";
 import { events } from "../../db/schema.ts";
 import { planApp, type TransportName } from "../../services/app/topology.ts";
+import * as library from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
 import { connectAws } from "../../services/transport/sqs/aws.ts";
 import { provision } from "../../services/transport/sqs/provision.ts";
 import type { Stop } from "./peers.ts";
-import { libraryIn, RELEASE } from "./release.ts";
 import { IN_FLIGHT, type Order, type Query, SHARING, STAGE, schema, writeReceipts } from "./work.ts";
 
 // The contenders of workload D. Each takes a job in the producer's transaction, and gives it one effect.
@@ -18,7 +18,6 @@ import { IN_FLIGHT, type Order, type Query, SHARING, STAGE, schema, writeReceipt
 export interface Site {
   readonly pool: Pool;
   readonly endpoint: string;
-  readonly releaseRoot: string;
   written(count: number): void;
 }
 
@@ -33,11 +32,10 @@ export interface JobSystem {
 
 async function onceward(
   site: Site,
-  form: "handle" | "sharing" | "batch" | "release",
+  form: "handle" | "sharing" | "batch",
   transport: TransportName = "sqs",
 ): Promise<JobSystem> {
   const { pool, written } = site;
-  const library = await libraryIn(form === "release" ? site.releaseRoot : undefined);
   const placed = library.defineEvent({ type: "order.placed", topic: "orders", schema });
   const common = { name: "receipts", events: [placed], key: ({ id }: Order): string => id };
   const write = (orders: Order[], { query }: { query: Query }): Promise<void> =>
@@ -67,7 +65,6 @@ async function onceward(
     enqueue: (client, order) => app.publish(client, placed, order),
     stop: () => Promise.all(services.map((service) => service.stop())),
     async forget() {
-      if (form === "release") return void (await pool.query("delete from onceward.outbox"));
       for (const expired of expiredEvents)
         while ((await inTransaction(pool, (db) => prune(db, expired, 1000))) > 0);
     },
@@ -144,14 +141,22 @@ async function graphileWorker({ pool, written }: Site): Promise<JobSystem> {
   };
 }
 
+export const NAMES = {
+  sqsHandle: "Onceward on SQS, handle",
+  sqsBatch: "Onceward on SQS, handleBatch",
+  batch: "Onceward on Postgres, handleBatch",
+  pgBoss: "pg-boss",
+  sharing: "Onceward on Postgres, ten jobs a transaction",
+  handle: "Onceward on Postgres, handle",
+  graphile: "graphile-worker",
+} as const;
+
 export const JOB_SYSTEMS: Record<string, (site: Site) => Promise<JobSystem>> = {
-  "Onceward, handle": (site) => onceward(site, "handle"),
-  "Onceward, handle, ten jobs a transaction": (site) => onceward(site, "sharing"),
-  "Onceward, handleBatch": (site) => onceward(site, "batch"),
-  "Onceward on Postgres, handle": (site) => onceward(site, "handle", "postgres"),
-  "Onceward on Postgres, ten jobs a transaction": (site) => onceward(site, "sharing", "postgres"),
-  "Onceward on Postgres, handleBatch": (site) => onceward(site, "batch", "postgres"),
-  [`Onceward ${RELEASE}, handle`]: (site) => onceward(site, "release"),
-  "pg-boss": pgBoss,
-  "graphile-worker": graphileWorker,
+  [NAMES.sqsHandle]: (site) => onceward(site, "handle"),
+  [NAMES.sqsBatch]: (site) => onceward(site, "batch"),
+  [NAMES.batch]: (site) => onceward(site, "batch", "postgres"),
+  [NAMES.pgBoss]: pgBoss,
+  [NAMES.sharing]: (site) => onceward(site, "sharing", "postgres"),
+  [NAMES.handle]: (site) => onceward(site, "handle", "postgres"),
+  [NAMES.graphile]: graphileWorker,
 };

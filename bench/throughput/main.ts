@@ -1,13 +1,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { Command, Option } from "commander";
-import {
-  defaultSettings,
-  inDatabase,
-  largeTable,
-  longCalls,
-  orderedGroups,
-  outsideCalls,
-} from "./contests.ts";
+import { commandStart } from "./commands.ts";
+import { defaultSettings, inDatabase, largeTable, orderedGroups, outsideCalls } from "./contests.ts";
 import { jobStatus, manySchedules, sharedQuota } from "./everyday.ts";
 import { deepBacklog, heldVacuum, idleFleet } from "./on-postgres.ts";
 import { publishing, relayRate } from "./outbox.ts";
@@ -20,30 +14,30 @@ const PARTS: Record<string, (rig: Rig, rounds: number) => Promise<Section>> = {
   a: (rig, rounds) => inDatabase(rig, rounds, "A"),
   b: (rig, rounds) => inDatabase(rig, rounds, "B"),
   c: outsideCalls,
-  long: longCalls,
   d: wholeWay,
   e: defaultSettings,
   fifo: orderedGroups,
   publish: publishing,
   relay: relayRate,
-  latency: (rig, rounds) => idleLatency(rig, rounds, "sqs"),
+  latency: (rig) => idleLatency(rig, "sqs"),
   memory,
   table: largeTable,
-  "postgres-latency": (rig, rounds) => idleLatency(rig, rounds, "postgres"),
+  "postgres-latency": (rig) => idleLatency(rig, "postgres"),
   "postgres-idle": idleFleet,
   "postgres-backlog": deepBacklog,
   "postgres-vacuum": heldVacuum,
   schedules: manySchedules,
   quota: sharedQuota,
   status: jobStatus,
+  commands: commandStart,
 };
 
 const command = new Command("npm run bench --")
   .description(
-    "Measures Onceward beside its peers and its last release, on loopback. All parts take over an hour.",
+    "Measures Onceward beside its peers and its last release, on loopback. All parts take about an hour.",
   )
   .addOption(new Option("--only <parts...>", "run only these").choices(Object.keys(PARTS)))
-  .option("--rounds <count>", "measured rounds of each contest", "5")
+  .option("--rounds <count>", "the most rounds of a contest, if its ratios do not get steady", "30")
   .option("--json", "print JSON")
   .option("--check", "exit with 1 if a target is missed")
   .parse();

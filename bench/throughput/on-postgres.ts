@@ -8,8 +8,9 @@ import { planApp } from "../../services/app/topology.ts";
 import { type App, type Service, startWorker } from "../../services/index.ts";
 import { checkDatabase } from "../../services/runtime/database-check.ts";
 import type { IdleRun } from "./idle-process.ts";
-import { inRounds, ratioTarget, type Section, shown, shownSpread, spreadOf } from "./report.ts";
+import { type Section, shown, shownSpread, spreadOf } from "./report.ts";
 import type { Rig } from "./rig.ts";
+import { inRounds } from "./rounds.ts";
 import { serverCpuMicros } from "./server-cpu.ts";
 import { benchApp, POOL_SIZE, placed, STAGE } from "./work.ts";
 
@@ -39,7 +40,7 @@ const A_PUBLISH = 10_000;
 const FEW_WAITING = 40_000;
 const MANY_WAITING = 1_000_000;
 const HELD_MS = 600_000;
-const [RAMP_MS, TIMED_MS] = [1000, 8000];
+const [RAMP_MS, TIMED_MS] = [700, 2000];
 
 /** A database on the Postgres transport, whose one consumer has a backlog. */
 class Backlog {
@@ -53,7 +54,7 @@ class Backlog {
     const count = (more: number): void => {
       this.#written += more;
     };
-    this.#app = benchApp(count, false, ["handle"]);
+    this.#app = benchApp(count, { only: ["handle"] });
   }
 
   static async start(rig: Rig): Promise<Backlog> {
@@ -113,20 +114,27 @@ async function besideFresh(
 ): Promise<Section> {
   const fresh = await Backlog.start(rig);
   const FRESH = `${shown(FEW_WAITING)} waiting`;
-  const results = await inRounds([FRESH, name], Math.min(rounds, 3), (which) =>
-    which === FRESH ? fresh.rate(FEW_WAITING) : tried.rate(waiting),
-  );
+  const { results, targets } = await inRounds({
+    names: [FRESH, name],
+    comparisons: [
+      {
+        name: `Postgres: the rate with ${name}, to a fresh table's`,
+        ours: name,
+        others: [FRESH],
+        wanted: 0.8,
+      },
+    ],
+    mostRounds: rounds,
+    measure: (which) => (which === FRESH ? fresh.rate(FEW_WAITING) : tried.rate(waiting)),
+  });
   await fresh.pool.end();
-  const ratesOf = (which: string): number[] => (results.get(which) ?? []).map(({ perSecond }) => perSecond);
   return {
     title: `One handle worker on Postgres, with ${name}`,
-    rows: [FRESH, name].map((which) => ({
+    rows: [...results].map(([which, runs]) => ({
       With: which,
-      "Jobs a second": shownSpread(spreadOf(ratesOf(which))),
+      "Jobs a second": shownSpread(spreadOf(runs.map(({ perSecond }) => perSecond))),
     })),
-    targets: [
-      ratioTarget(`Postgres: the rate with ${name}, to a fresh table's`, ratesOf(name), ratesOf(FRESH), 0.8),
-    ],
+    targets,
   };
 }
 

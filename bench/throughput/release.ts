@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 
 const PROJECT = join(import.meta.dirname, "../..");
-const RELEASE_COMMIT = "66f350e";
-export const RELEASE = "0.1.0";
+const RELEASE_COMMIT = "5ad3266";
+export const RELEASE = "0.2.0";
 
 export type Library = typeof import("../../services/index.ts");
 

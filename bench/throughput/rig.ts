@@ -6,9 +6,10 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { PurgeQueueCommand, SendMessageBatchCommand } from "@aws-sdk/client-sqs";
+import { CreateQueueCommand, PurgeQueueCommand, SendMessageBatchCommand } from "@aws-sdk/client-sqs";
 import pLimit from "p-limit";
 import pg from "pg";
+import { inTransaction } from "../../db/connection.ts";
 import { jobIdOf, newEventId } from "../../services/app/identity.ts";
 import { cloudEventOf } from "../../services/app/outgoing.ts";
 import { DEFAULT_SETTINGS, heapFlags } from "../../services/app/settings.ts";
@@ -17,15 +18,17 @@ import type { App } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
 import { type LocalPostgres, startPostgres } from "../../services/local/postgres.ts";
 import { chunks } from "../../services/runtime/batched.ts";
+import { checkDatabase } from "../../services/runtime/database-check.ts";
 import { type Aws, connectAws } from "../../services/transport/sqs/aws.ts";
 import { queueDepth } from "../../services/transport/sqs/calls/queue-depth.ts";
 import { provision } from "../../services/transport/sqs/provision.ts";
+import { until } from "../../test/support/until.ts";
 import type { Measurement, Run } from "./contender.ts";
-import { BARE } from "./peers.ts";
-import { libraryIn, RELEASE, unpackRelease } from "./release.ts";
-import { benchApp, placed, STAGE, stepped, TABLES } from "./work.ts";
+import { BARE, PEERS } from "./peers.ts";
+import { libraryIn, unpackRelease } from "./release.ts";
+import { benchApp, type Order, placed, STAGE, stepped, TABLES } from "./work.ts";
 
-export type Entry = Pick<Run, "peer" | "consumer" | "usesDefaults"> & {
+export type Entry = Pick<Run, "peer" | "consumer" | "usesDefaults" | "transport"> & {
   readonly isDistant?: boolean;
   readonly isRelease?: boolean;
   readonly groups?: number;
@@ -36,6 +39,15 @@ const topology = planApp(app, STAGE);
 
 /** A longer run is fed as it goes, which costs its rate but keeps the emulator small. */
 const MOST_QUEUED = 50_000;
+/** After a run, so long may pass until its last poll has ended. */
+const LAST_POLL_MS = 1200;
+
+const ordersOf = (from: number, count: number, groups = 1): Order[] =>
+  Array.from({ length: count }, (_, at) => ({
+    id: randomUUID(),
+    serial: from + at,
+    group: `g${(from + at) % groups}`,
+  }));
 
 function answerOf<Answer>(child: ChildProcess): Promise<Answer> {
   return new Promise((resolve, reject) => {
@@ -56,6 +68,8 @@ export class Rig {
   readonly #postgres: LocalPostgres;
   readonly #processes: Map<string, ChildProcess>;
   readonly #pools: pg.Pool[] = [];
+  /** By queue, when nobody polls it any more. */
+  readonly #quietAt = new Map<string, number>();
 
   private constructor(directory: string, postgres: LocalPostgres, emulator: ChildProcess, endpoint: string) {
     this.#directory = directory;
@@ -103,6 +117,12 @@ export class Rig {
     return pool;
   }
 
+  async newDatabaseOnPostgres(definition: App = app): Promise<pg.Pool> {
+    const pool = await this.newDatabase(definition);
+    await checkDatabase(pool, planApp(definition, STAGE, "postgres"));
+    return pool;
+  }
+
   /** Sends `request` to the named process, which starts on first use with the heap of a task of the default size. */
   ask<Answer>(name: string, file: string, request: object): Promise<Answer> {
     const execArgv = [...process.execArgv, ...heapFlags(DEFAULT_SETTINGS.memoryMiB)];
@@ -113,35 +133,32 @@ export class Rig {
   }
 
   /** Queues `count` messages, has the contender work them off, and checks that each has its one row. */
-  async run(
-    pool: pg.Pool,
-    entry: Entry,
-    count: number,
-    processName = entry.peer ?? (entry.isRelease ? RELEASE : entry.consumer),
-  ): Promise<Measurement> {
+  async run(name: string, pool: pg.Pool, entry: Entry, count: number): Promise<Measurement> {
     const { queue } = consumerNamed(topology, entry.consumer);
-    const queueUrl = this.aws.queueUrl(queue);
+    const queueUrl = entry.peer ? await this.#queueOf(entry.peer) : this.aws.queueUrl(queue);
+    await sleep(Math.max(0, (this.#quietAt.get(queueUrl) ?? 0) - performance.now()));
     await this.aws.sqs.send(new PurgeQueueCommand({ QueueUrl: queueUrl }));
     await pool.query(
       `truncate receipts, peer_keys, onceward.${entry.isRelease ? "open_events" : "deliveries"}`,
     );
-    await this.#feed(pool, entry, 0, Math.min(count, MOST_QUEUED));
+    await this.#feed(pool, queueUrl, entry, ordersOf(0, Math.min(count, MOST_QUEUED), entry.groups));
     const databaseUrl = pool.options.connectionString as string;
-    const { endpoint, postmaster, releaseRoot } = this;
-    const run: Run = { isDistant: false, ...entry, count, queueUrl, endpoint, databaseUrl, postmaster };
-    const file = join(
-      entry.isRelease ? join(releaseRoot, "bench/throughput") : import.meta.dirname,
-      "contender.ts",
-    );
-    const measuring = this.ask<Measurement>(processName, file, run);
+    const { endpoint, postmaster } = this;
+    const root = entry.isRelease ? this.releaseRoot : undefined;
+    const run: Run = { isDistant: false, ...entry, count, queueUrl, endpoint, databaseUrl, postmaster, root };
+    const measuring = this.ask<Measurement>(name, join(import.meta.dirname, "contender.ts"), run);
     for (let fed = MOST_QUEUED; fed < count; fed += MOST_QUEUED / 10) {
       while ((await queueDepth(this.aws, queue)).backlog > MOST_QUEUED / 5) await sleep(200);
-      await this.#feed(pool, entry, fed, Math.min(MOST_QUEUED / 10, count - fed));
+      await this.#feed(pool, queueUrl, entry, ordersOf(fed, Math.min(MOST_QUEUED / 10, count - fed)));
     }
     const measurement = await measuring;
-    const [{ rows }] = (await pool.query("select count(*)::int as rows from receipts")).rows;
-    if (entry.peer !== BARE && rows !== count)
-      throw new Error(`${processName} wrote ${rows} rows for ${count} messages.`);
+    this.#quietAt.set(queueUrl, performance.now() + LAST_POLL_MS);
+    if (entry.peer === BARE) return measurement;
+    const rows = async (): Promise<number> =>
+      (await pool.query("select count(*)::int as rows from receipts")).rows[0].rows;
+    await until(`${name} has committed its rows`, async () => (await rows()) >= count);
+    if ((await rows()) !== count)
+      throw new Error(`${name} wrote ${await rows()} rows for ${count} messages.`);
     return measurement;
   }
 
@@ -156,22 +173,27 @@ export class Rig {
     await rm(this.#directory, { recursive: true });
   }
 
+  async #queueOf(peer: string): Promise<string> {
+    const QueueName = `peer-${Object.keys(PEERS).indexOf(peer)}`;
+    return (await this.aws.sqs.send(new CreateQueueCommand({ QueueName }))).QueueUrl as string;
+  }
+
   /** Leaves what `publish` and the relay would have left: the messages and, for Onceward, the deliveries. */
-  async #feed(
-    pool: pg.Pool,
-    { consumer, peer, groups, isRelease }: Entry,
-    from: number,
-    count: number,
-  ): Promise<void> {
-    const events = Array.from({ length: count }, (_, at) => {
-      const [eventId, serial] = [newEventId(), from + at];
-      const data = { id: randomUUID(), serial, group: `g${serial % (groups ?? 1)}` };
+  async #feed(pool: pg.Pool, QueueUrl: string, entry: Entry, orders: Order[]): Promise<void> {
+    const { consumer, peer, groups, isRelease, transport } = entry;
+    const event = groups ? stepped : placed;
+    if (transport === "postgres") {
+      await inTransaction(pool, (tx) => app.publishAll(tx as never, event, orders));
+      return;
+    }
+    const events = orders.map((data) => {
+      const eventId = newEventId();
       return {
         eventId,
-        serial,
+        serial: data.serial,
         job: jobIdOf(consumer, data.id),
         group: groups && data.group,
-        body: cloudEventOf(app, groups ? stepped : placed, eventId, data),
+        body: cloudEventOf(app, event, eventId, data),
       };
     });
     if (!peer) {
@@ -182,7 +204,6 @@ export class Rig {
         [consumer, JSON.stringify(events, ["eventId", "group", "serial", "job"])],
       );
     }
-    const QueueUrl = this.aws.queueUrl(consumerNamed(topology, consumer).queue);
     await pLimit(groups ? 1 : 8).map(chunks(events, 10), (some) => {
       const Entries = some.map(({ eventId, group, body }, at) => ({
         Id: String(at),

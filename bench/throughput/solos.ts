@@ -11,9 +11,9 @@ import { placed, STAGE } from "./work.ts";
 
 // What Onceward is measured on by itself.
 
-const [LATENCY_WARM_UP, LATENCY_SAMPLES, IDLE_MS] = [50, 500, 40];
+const [LATENCY_WARM_UP, LATENCY_ROUNDS, LATENCY_SAMPLES, IDLE_MS] = [50, 3, 500, 40];
 
-export async function idleLatency(rig: Rig, rounds: number, transport: TransportName): Promise<Section> {
+export async function idleLatency(rig: Rig, transport: TransportName): Promise<Section> {
   const pool = await rig.newDatabase();
   let committed = Promise.withResolvers<number>();
   const log: Logger = pino(
@@ -24,7 +24,7 @@ export async function idleLatency(rig: Rig, rounds: number, transport: Transport
   const aws = localAws(rig.endpoint);
   const running = await startApp({ app, consumers: ["handle"], stage: STAGE, pool, transport, aws, log });
   const samples: number[] = [];
-  for (let serial = 0; serial < LATENCY_WARM_UP + rounds * LATENCY_SAMPLES; serial += 1) {
+  for (let serial = 0; serial < LATENCY_WARM_UP + LATENCY_ROUNDS * LATENCY_SAMPLES; serial += 1) {
     await sleep(IDLE_MS);
     [key, committed] = [randomUUID(), Promise.withResolvers()];
     const start = performance.now();
@@ -61,10 +61,10 @@ const MEMORY_MESSAGES = 1_000_000;
 
 export async function memory(rig: Rig): Promise<Section> {
   const { memoryMb, peakMemoryMb } = await rig.run(
+    "memory",
     await rig.newDatabase(),
     { consumer: "batch" },
     MEMORY_MESSAGES,
-    "memory",
   );
   // The heap has reached its working size by the third tenth.
   const growth = Math.max(...memoryMb.slice(7)) / Math.max(...memoryMb.slice(2, 5));

@@ -7,7 +7,7 @@ import { POOL_SIZE } from "./work.ts";
 
 // One process of workload D: a job system, and the producers that feed it.
 
-export interface WholeRun extends Pick<Site, "endpoint" | "releaseRoot"> {
+export interface WholeRun extends Pick<Site, "endpoint"> {
   readonly system: string;
   readonly databaseUrl: string;
   readonly postmaster: number;
@@ -16,6 +16,8 @@ export interface WholeRun extends Pick<Site, "endpoint" | "releaseRoot"> {
 /** All but the rate are for one job, and include its producer's transaction and its handler's row. */
 export interface WholeMeasurement {
   readonly perSecond: number;
+  /** The job system and its producers, while the rate is timed. */
+  readonly nodeMicros: number;
   readonly databaseMicros: number;
   readonly walBytes: number;
   /** Tables and indexes right after the run, with the rows that wait for vacuum. */
@@ -29,7 +31,7 @@ const PRODUCERS = 10;
 const MOST_WAITING = 2000;
 /** Tables grow by pages of 8 kB, which would blur the bytes of fewer jobs. */
 const FEWEST_JOBS = 10_000;
-const [RAMP_MS, TIMED_MS] = [1500, 4000];
+const [RAMP_MS, TIMED_MS] = [1000, 2500];
 
 async function measure(run: WholeRun): Promise<WholeMeasurement> {
   const [pool, producers] = [POOL_SIZE, PRODUCERS].map(
@@ -76,11 +78,12 @@ async function measure(run: WholeRun): Promise<WholeMeasurement> {
   const before = { size: await size(), wal: await walPosition(), cpu: serverCpuMicros(run.postmaster) };
   const producing = Promise.all(Array.from({ length: PRODUCERS }, produce));
   await sleep(RAMP_MS);
-  const from = { enqueued, written, at: performance.now() };
+  const from = { enqueued, written, at: performance.now(), cpu: process.cpuUsage() };
   await sleep(TIMED_MS);
   // A job is half done when it is enqueued, so a backlog that grows or shrinks favours nobody.
-  const perSecond =
-    (500 * (enqueued - from.enqueued + written - from.written)) / (performance.now() - from.at);
+  const jobs = (enqueued - from.enqueued + written - from.written) / 2;
+  const perSecond = (1000 * jobs) / (performance.now() - from.at);
+  const { user, system: kernel } = process.cpuUsage(from.cpu);
   while (enqueued < FEWEST_JOBS) await sleep(20);
   isOver = true;
   await producing;
@@ -97,7 +100,7 @@ async function measure(run: WholeRun): Promise<WholeMeasurement> {
   await producers.query(`vacuum full ${names}`);
   const lastingBytes = Math.max(0, (await size()) - before.size) / enqueued;
   await Promise.all([pool.end(), producers.end()]);
-  return { perSecond, databaseMicros, walBytes, keptBytes, lastingBytes };
+  return { perSecond, nodeMicros: (user + kernel) / jobs, databaseMicros, walBytes, keptBytes, lastingBytes };
 }
 
 process.on("message", async (run: WholeRun) => process.send?.(await measure(run)));

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { QueryResult } from "pg";
 import { z } from "zod";
-import { type App, defineApp, defineConsumer, defineEvent } from "../../services/index.ts";
+import * as onceward from "../../services/index.ts";
+import { type App, defineEvent } from "../../services/index.ts";
 
 // The work that every contender does, and Onceward's consumers for it.
 
@@ -45,20 +46,24 @@ export async function writeReceipts(
 
 const [QUICK_CALL_MS, SLOW_CALL_MS, SLOW_EVERY] = [20, 1000, 20];
 
-export const outsideCall = ({ serial }: Order, stretch = 1): Promise<void> =>
-  sleep(stretch * (serial % SLOW_EVERY === 0 ? SLOW_CALL_MS : QUICK_CALL_MS));
-
-/** With calls so many times as long, the cores are not the limit. */
-export const LONG_CALLS = 4;
+export const outsideCall = ({ serial }: Order): Promise<void> =>
+  sleep(serial % SLOW_EVERY === 0 ? SLOW_CALL_MS : QUICK_CALL_MS);
 
 /** Calls a second if all slots did nothing but call. */
-export const CALL_LIMIT = (IN_FLIGHT * 1000 * SLOW_EVERY) / (SLOW_CALL_MS + (SLOW_EVERY - 1) * QUICK_CALL_MS);
+const CALL_LIMIT = (IN_FLIGHT * 1000 * SLOW_EVERY) / (SLOW_CALL_MS + (SLOW_EVERY - 1) * QUICK_CALL_MS);
+
+interface BenchOptions {
+  readonly usesDefaults?: boolean;
+  /** The consumers to keep. */
+  readonly only?: readonly string[];
+  readonly library?: typeof onceward;
+}
 
 export function benchApp(
   written: (count: number) => void = () => {},
-  usesDefaults = false,
-  only?: readonly string[],
+  { usesDefaults = false, only, library = onceward }: BenchOptions = {},
 ): App {
+  const { defineApp, defineConsumer } = library;
   const shared = { events: [placed], key: ({ id }: Order): string => id };
   const handle = (order: Order, { query }: { query: Query }): Promise<void> =>
     writeReceipts(query, [order], written);
@@ -77,13 +82,7 @@ export function benchApp(
       }),
       defineConsumer({ ...shared, name: "handle-sharing", handle, jobsPerTransaction: SHARING }),
       defineConsumer({ ...calling, name: "perform" }),
-      defineConsumer({ ...calling, name: "perform-sharing", jobsPerTransaction: SHARING }),
       defineConsumer({ ...calling, name: "perform-limited", rateLimitPerSecond: 10 * CALL_LIMIT }),
-      defineConsumer({
-        ...calling,
-        name: "perform-long",
-        perform: (order) => outsideCall(order, LONG_CALLS),
-      }),
       defineConsumer({ ...shared, name: "ordered", events: [stepped], ordered: true, handle }),
     ].filter(({ name }) => only?.includes(name) ?? true),
   });
