@@ -9,7 +9,7 @@ import {
   pauseTenant,
   resumeTenant,
 } from "../../services/on-call/operations/tenants.ts";
-import { findFloods } from "../../services/transport/sqs/supervisor/relay/floods.ts";
+import { Floods } from "../../services/transport/sqs/supervisor/relay/floods.ts";
 import { look } from "../../services/transport/sqs/supervisor/relay/looks.ts";
 import { tenantsEvents } from "../../services/transport/sqs/supervisor/relay/outbox.ts";
 import { until } from "../support/until.ts";
@@ -207,7 +207,7 @@ describe.concurrent("a tenant's limits", () => {
     t.expect(await system.count("onceward.tenants")).toBe(6);
     for (const tenant of tenants) t.expect((await listTenants(system, { tenant }, 5)).length).toBe(1);
     await until("the last is invalid", () =>
-      system.count("onceward.jobs where reason like '%tenant() gave no%'"),
+      system.count("onceward.jobs where reason like '%tenant() gave an empty string%'"),
     );
   });
 
@@ -242,24 +242,31 @@ describe.concurrent("a tenant's limits", () => {
     await system.jobIs("orders", "a", "done");
   });
 
-  test("the relay holds back only the young events of a tenant whose every line is long", async (t) => {
+  test("the relay holds back only the young events of a flood that every consumer puts in line", async (t) => {
     const system = await startTenants(t, { perform() {} });
     await pauseTenant(system, acme, AUTHOR);
     await system.consume();
-    await system.flood("acme", 60);
-    await system.inLine(60);
-    const floodOf = async (event, topology = system.topology) => {
-      const events = ids(60).map((id) => ({ id, type: due.type, tenant: "acme", ageSeconds: 1, ...event }));
-      return (await look(system.pool, findFloods(topology, due.topic, events)))(events).length;
+    const heldOf = (more, topology = system.topology) => {
+      const events = ids(60).map((id) => ({
+        eventId: id,
+        type: due.type,
+        tenant: "acme",
+        ageSeconds: 1,
+        ...more(id),
+      }));
+      return new Floods(topology, due.topic).holdBack(events).size;
     };
     const [orders] = system.topology.consumers;
-    const withIdleConsumer = { ...system.topology, consumers: [orders, { ...orders, name: "idle" }] };
-    t.expect(await floodOf({})).toBe(60);
-    t.expect(await floodOf({ tenant: "quiet" })).toBe(0);
-    t.expect(await floodOf({ ageSeconds: 21 })).toBe(0);
-    t.expect(await floodOf({}, withIdleConsumer)).toBe(0);
+    const withPlainConsumer = {
+      ...system.topology,
+      consumers: [orders, { ...orders, name: "plain", perTenant: undefined }],
+    };
+    t.expect(heldOf(() => ({}))).toBe(10);
+    t.expect(heldOf((id) => ({ tenant: id }))).toBe(0);
+    t.expect(heldOf(() => ({ ageSeconds: 21 }))).toBe(0);
+    t.expect(heldOf(() => ({}), withPlainConsumer)).toBe(0);
     await system.flood("acme", 300, (at) => ({ id: `later-${at}` }));
-    await system.inLine(360);
+    await system.inLine(300);
   });
 
   test("the relay finds each tenant's first events behind a flood, but only the heads of groups", async (t) => {

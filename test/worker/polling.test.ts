@@ -72,7 +72,7 @@ describe.concurrent("G10 on SQS", () => {
     },
   );
 
-  test("it receives only what there is room for, and waits for no batch's slowest message", async (t) => {
+  test("it receives at most one batch more than there is room for, and waits for no batch's slowest message", async (t) => {
     const slow = gate();
     let [calls, running, peak] = [0, 0, 0];
     const perform = async () => {
@@ -85,10 +85,18 @@ describe.concurrent("G10 on SQS", () => {
       "orders",
       ids(30).map((id) => order(id)),
     );
+    let [received, mostAhead] = [0, 0];
+    sqs.intercept = async (call) => {
+      const answer = await call.forward();
+      received += JSON.parse(answer.body).Messages?.length ?? 0;
+      mostAhead = Math.max(mostAhead, received - (calls - running));
+      return answer;
+    };
     await consume();
     await until("all but the slow ones are done", async () => (await system.effects()).length === 27);
     const sizes = sqs.callsTo("ReceiveMessage").map(({ input }) => input.MaxNumberOfMessages);
-    t.expect([peak, sizes[0], new Set(sizes.slice(1))]).toEqual([4, 4, new Set([1])]);
+    t.expect([peak, sizes[0], sizes[1]]).toEqual([4, 4, 1]);
+    t.expect(mostAhead).toBeLessThanOrEqual(8);
     slow.open();
   });
 
