@@ -135,7 +135,7 @@ const MEASURES: Record<Part, () => Promise<Row[]>> = {
       return { period: sleep(15_000) };
     }),
   burst: () =>
-    quietRow("Its burst of 5,000 is arriving", 5000, async (fleet, { after }) => {
+    quietRow("Its burst of 5,000 is arriving", 1000, async (fleet, { after }) => {
       const arriving = fleet
         .publish(webhooksOf("noisy", 5000, after(100)))
         .then(() => untilTakenIn(fleet, 5000));
