@@ -64,10 +64,19 @@ function messagesOf(statements: readonly Statement[], kept: Set<Prepared> | unde
 
 type Callback = (error?: Error & { code?: string }) => void;
 
-/** Takes the place of the methods with which `pg` would send one statement, and build a result for each. */
+/**
+ * Takes the place of the methods with which `pg` would send one statement, and build a result for each.
+ *
+ * An app's wrapper around `client.query` may take it for a plain config, and pass on a copy. So every method that
+ * `pg` calls is an own property.
+ */
 function pipelineClass(Base: typeof Query) {
+  const { emit, handleError, handleReadyForQuery } = Base.prototype as Query & Record<string, unknown>;
   return class Pipeline extends Base {
     readonly answers: Answer[] = [];
+    override readonly emit = emit;
+    readonly handleError = handleError;
+    readonly handleReadyForQuery = handleReadyForQuery;
     readonly #statements: readonly Statement[];
     readonly #kept: () => Set<Prepared> | undefined;
     #columns: readonly string[] | undefined;
@@ -91,18 +100,18 @@ function pipelineClass(Base: typeof Query) {
       return hasValues(statement) ? statement.prepared : statement;
     }
 
-    handleRowDescription({ fields }: { fields: { name: string }[] }): void {
+    readonly handleRowDescription = ({ fields }: { fields: { name: string }[] }): void => {
       this.#columns = fields.map(({ name }) => name);
-    }
+    };
 
-    handleDataRow({ fields }: { fields: (string | null)[] }): void {
+    readonly handleDataRow = ({ fields }: { fields: (string | null)[] }): void => {
       const row: TextRow = {};
       const columns = this.#columns ?? this.#prepared?.columns ?? [];
       for (let at = 0; at < columns.length; at += 1) row[columns[at] as string] = fields[at] ?? null;
       this.#rows.push(row);
-    }
+    };
 
-    handleCommandComplete({ text }: { text: string }): void {
+    readonly handleCommandComplete = ({ text }: { text: string }): void => {
       const prepared = this.#prepared;
       if (prepared) prepared.columns ??= this.#columns ?? [];
       // Such as "COMMIT", "SELECT 1" or "INSERT 0 1".
@@ -111,12 +120,21 @@ function pipelineClass(Base: typeof Query) {
       this.answers.push({ command: first === -1 ? text : text.slice(0, first), rowCount, rows: this.#rows });
       this.#columns = undefined;
       this.#rows = [];
-    }
+    };
   };
 }
 
 /** By the `Query` of each copy of `pg`, since the pool may be from the app's. */
 const pipelineClasses = new WeakMap<typeof Query, ReturnType<typeof pipelineClass>>();
+
+/** `client.query` returns a pipeline as it is, where a wrapper around it expects a promise of the results. */
+function passForPromise(pipeline: Query, answering: Promise<Answer[]>): void {
+  const posing = pipeline as Query & Partial<Promise<Answer[]>>;
+  // biome-ignore lint/suspicious/noThenProperty: It is meant to be awaited.
+  posing.then = answering.then.bind(answering);
+  posing.catch = answering.catch.bind(answering);
+  posing.finally = answering.finally.bind(answering);
+}
 
 /** One round trip. After an error the server skips the rest. `mayKeep` must be false if a statement drops the kept ones. */
 export function sendPipeline(
@@ -127,22 +145,27 @@ export function sendPipeline(
   const { Query: Base } = client.constructor as unknown as { Query: typeof Query };
   const Pipeline = pipelineClasses.get(Base) ?? pipelineClass(Base);
   pipelineClasses.set(Base, Pipeline);
-  return new Promise((resolve, reject) => {
-    const fail = (error: Error & { code?: string }): void => {
-      // It cannot be told which of them the server has parsed.
-      keptBy.get(client)?.clear();
-      if (error.code === NO_SUCH_STATEMENT) {
-        keptBy.delete(client);
-        forgetful.add(databaseOf(client as PgClient));
-      }
-      reject(error);
-    };
-    const kept = (): Set<Prepared> | undefined => (mayKeep ? keptBy.get(client) : undefined);
-    const pipeline: { answers: Answer[] } & Query = new Pipeline(statements, kept, (error) =>
-      error ? fail(error) : resolve(pipeline.answers),
-    );
+  const { promise: answering, resolve, reject } = Promise.withResolvers<Answer[]>();
+  const fail = (error: Error & { code?: string }): void => {
+    // It cannot be told which of them the server has parsed.
+    keptBy.get(client)?.clear();
+    if (error.code === NO_SUCH_STATEMENT) {
+      keptBy.delete(client);
+      forgetful.add(databaseOf(client as PgClient));
+    }
+    reject(error);
+  };
+  const kept = (): Set<Prepared> | undefined => (mayKeep ? keptBy.get(client) : undefined);
+  const pipeline: { answers: Answer[] } & Query = new Pipeline(statements, kept, (error) =>
+    error ? fail(error) : resolve(pipeline.answers),
+  );
+  passForPromise(pipeline, answering);
+  // A wrapper around the client may fail by itself.
+  try {
     const sent: unknown = client.query(pipeline);
-    // A wrapper around the client may fail by itself.
     if (sent instanceof Promise) sent.catch(fail);
-  });
+  } catch (error) {
+    reject(error);
+  }
+  return answering;
 }
