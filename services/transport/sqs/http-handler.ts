@@ -4,6 +4,8 @@ import { UndiciHttpHandler } from "@smithy/undici-http-handler";
 /** A busy client reuses its sockets well within this, and servers keep idle ones for over twice as long. */
 const MAX_IDLE_MS = 2000;
 
+const AGENT = { keepAliveTimeout: MAX_IDLE_MS, keepAliveMaxTimeout: MAX_IDLE_MS, allowH2: false };
+
 type Handle = UndiciHttpHandler["handle"];
 
 /**
@@ -17,13 +19,13 @@ export class HttpHandler extends UndiciHttpHandler {
   #answeredAt = 0;
 
   constructor() {
-    super({
-      dispatcher: { keepAliveTimeout: MAX_IDLE_MS, keepAliveMaxTimeout: MAX_IDLE_MS, allowH2: false },
-    });
+    super({ dispatcher: AGENT });
   }
 
   override async handle(...request: Parameters<Handle>): ReturnType<Handle> {
-    if (this.#inFlight === 0 && Date.now() - this.#answeredAt > MAX_IDLE_MS) this.destroy();
+    const hasPaused = this.#inFlight === 0 && Date.now() - this.#answeredAt > MAX_IDLE_MS;
+    // Unlike `destroy`, this lets the old agent finish an answer whose body is still arriving.
+    if (hasPaused) this.updateHttpClientConfig("dispatcher", AGENT);
     this.#inFlight += 1;
     try {
       return await super.handle(...request);
