@@ -53,6 +53,8 @@ export interface Taker {
   readonly log: Logger;
   /** How many more messages it can take now. */
   room(): number;
+  /** What its `concurrency` alone would leave of its room. */
+  freeSlots(): number;
   /** False while anything but its `concurrency` limits its room: a pause, an outage, a stop or a crowded CPU. */
   isUnhindered(): boolean;
   /** A group's messages are in order. */

@@ -44,6 +44,7 @@ export async function startWorkerWhen(ready: Ready, options: WorkerOptions): Pro
   const receiver = transport.receiver(plan, {
     log,
     room: () => (protector.isStandingDown ? 0 : intake.allowance - inFlight),
+    freeSlots: () => Math.max(0, settings.concurrency - inFlight),
     isUnhindered: () =>
       intake.allowance === settings.concurrency && !protector.isStandingDown && !signals.draining.aborted,
     take(messages) {

@@ -53,6 +53,34 @@ describe.concurrent("a worker on SQS", () => {
     t.expect([(await system.effects()).length, givenBack().length]).toEqual([21, 1]);
   });
 
+  test("runs no more at once if it is held back while a receive is ahead", async (t) => {
+    const [slow, refused] = [gate(), gate()];
+    const started = [];
+    async function handle(data, context) {
+      if (started.push(data.id) > 20) await slow;
+      await write(data, context);
+    }
+    const system = await start(t, { handle, concurrency: 1, timeoutSeconds: 600 });
+    t.onTestFinished(slow.open);
+    const sqs = await system.awsProxy();
+    await system.send(
+      "orders",
+      ids(21).map((id) => order(id)),
+    );
+    // The platform refuses protection, but only once the slow job has the one slot.
+    async function set() {
+      await until("the slow job has started", () => started.length === 21);
+      refused.open();
+      return false;
+    }
+    await system.consume({ aws: sqs.aws, protection: { set } });
+    await refused;
+    await system.send("orders", order("late"));
+    const isGivenBack = () => sqs.callsTo("ChangeMessageVisibilityBatch").length > 0;
+    await until("the worker has dealt with it", () => started.includes("late") || isGivenBack());
+    t.expect(started).not.toContain("late");
+  });
+
   test("receives nothing ahead of a job that is slow from the start", async (t) => {
     const { system, counts } = await startQuickThenSlow(t, 0);
     await until(

@@ -38,9 +38,16 @@ export class ReadAhead {
   }
 
   add(messages: InFlight[]): void {
-    // A worker that is held back has its own way with messages that were already coming.
-    if (this.#size === 0 || !this.#worker.isUnhindered()) {
+    if (this.#size === 0) {
       this.#worker.take(messages);
+      return;
+    }
+    // A worker that is held back has its own way with messages that were already coming. It may run them,
+    // so it gets only those that have a slot.
+    if (!this.#worker.isUnhindered()) {
+      const slots = this.#worker.freeSlots();
+      for (const message of messages.slice(slots)) message.end(release(0));
+      if (slots > 0) this.#worker.take(messages.slice(0, slots));
       return;
     }
     const since = performance.now();
