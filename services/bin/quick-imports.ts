@@ -10,9 +10,10 @@ const IN_DRIZZLE = /\/node_modules\/drizzle-orm\/.*\.js$/;
 const resolved = new Map<string, ResolveFnOutput>();
 const OWN_ROOT = new URL("../..", import.meta.url).href;
 
-const resolve: ResolveHookSync = (specifier, context, next) => {
+export const resolve: ResolveHookSync = (specifier, context, next) => {
   const { parentURL = "", conditions } = context;
-  if (!conditions.includes("import")) return next(specifier, context);
+  // Before 24.5, Node 24 gives a Set for a `require`.
+  if (![...conditions].includes("import")) return next(specifier, context);
   if (IN_DRIZZLE.test(parentURL) && /^\.\.?\/.*\.js$/.test(specifier))
     return { url: new URL(specifier, parentURL).href, format: "module", shortCircuit: true };
   const isOurs = parentURL.startsWith(OWN_ROOT) && !parentURL.includes("/node_modules/", OWN_ROOT.length - 1);
