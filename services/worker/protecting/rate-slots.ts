@@ -1,5 +1,5 @@
 import type { Pool } from "pg";
-import { runCall, WITHOUT_DISK } from "../../../db/connection.ts";
+import { NO_LOCK_TIMEOUT, runCall, WITHOUT_DISK } from "../../../db/connection.ts";
 import { prepared } from "../../../db/prepared.ts";
 import { column, readRows } from "../../../db/rows.ts";
 
@@ -50,6 +50,7 @@ export async function reserveSlots(
   const result = await runCall(pool, [
     // Every worker waits for this one row, so nobody holds it while the disk is written. A crash only frees slots.
     WITHOUT_DISK,
+    NO_LOCK_TIMEOUT,
     ...KEPT_PLAN,
     RESERVE.with(consumer, String(1 / perSecond), JSON.stringify(rows)),
   ]);
