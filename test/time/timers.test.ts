@@ -119,6 +119,20 @@ test.for([
   expect(await db.sent()).toEqual(sent);
 });
 
+test("a round of timers stops at 8 MiB of bodies, and says that there are more", async () => {
+  await db.publish(billed, { id: "a" }, { afterSeconds: 0 });
+  await db.rows(`
+    insert into onceward.timers (event_id, type, topic, due_at, routes, body, format)
+    select gen_random_uuid(), type, topic, due_at, routes, replace(body, '"a"', '"' || repeat('a', 1 << 20) || '"'), format
+    from onceward.timers, generate_series(1, 10)`);
+  const round = () =>
+    inTransaction(db.pool, (tx) => fireTimers(tx, db.topology, { skipGroups: [], limit: 100 }));
+  expect([await round(), await round()]).toMatchObject([
+    { fired: 9, hasMore: true },
+    { fired: 2, hasMore: false },
+  ]);
+});
+
 test("another app can neither move nor cancel a timer", async () => {
   const other = defineApp({ ...definition, name: "billing-old" });
   await db.publish(billed, { id: "ours" }, { afterSeconds: 5, name: "a" });
