@@ -199,7 +199,7 @@ export async function selectRows<Columns extends Shape>(
 }
 
 /** The server gives up a little before its client does, so that nothing goes on after it was abandoned. */
-export const serverLimitMs = (deadlineMs: number): number => Math.ceil(deadlineMs * 0.95);
+const serverLimitMs = (deadlineMs: number): number => Math.ceil(deadlineMs * 0.95);
 
 const limitsFor = (deadlineMs: number): [string, string] => [
   `set local statement_timeout = ${serverLimitMs(deadlineMs)}`,
