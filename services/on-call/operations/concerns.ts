@@ -149,6 +149,8 @@ function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<C
   const { stall, growth, failing, withoutProgress, breaker, stoppedTenants } = work;
   const error = errorWords(work.lastError && work.lastError.at >= work.errorsSince ? work.lastError : null);
   const command = `jobs --consumer ${consumer}`;
+  const whose =
+    work.waitingTenant === null ? "" : `, and most waiting work is for the tenant ${work.waitingTenant}`;
   if (breaker) {
     const advice =
       "Its workers probe, and resume by themselves once the cause is fixed. Do not restart them.";
@@ -158,12 +160,19 @@ function* progressConcerns({ name: consumer, work }: ConsumerStatus): Iterable<C
     yield { kind: "breaker", consumer, text: `circuit breaker open: ${reason}`, since, ...error, advice };
   } else if (stall) {
     const isFromErrors = ["no_result", "old", "backlog"].includes(stall.kind);
-    yield { kind: "stalled", consumer, ...stallWords(stall), ...(isFromErrors && error), command };
+    const words = stallWords(stall);
+    yield {
+      kind: "stalled",
+      consumer,
+      ...words,
+      ...(isFromErrors && { text: words.text + whose, ...error }),
+      command,
+    };
   } else if (growth && !isFromPause(growth, stoppedTenants)) {
     yield { kind: "growing", consumer, ...growthWords(growth, error), command };
   } else if (failing) {
     const span = failing.seconds > 60 ? `${failing.seconds / 60} minutes` : "minute";
-    const text = `${number(failing.failed)} of ${counted(failing.of, "attempt")} failed in the last ${span}`;
+    const text = `${number(failing.failed)} of ${counted(failing.of, "attempt")} failed in the last ${span}${whose}`;
     yield { kind: "failing", consumer, text, ...error, advice: FIX_CAUSE, command };
   }
   if (withoutProgress) {

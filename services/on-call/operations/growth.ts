@@ -60,18 +60,28 @@ export function trendOf(buckets: readonly ActivityBucket[], now: Date): Trend | 
   return isLarge && rises(Math.min) && rises(Math.max) ? trend : null;
 }
 
+/** The tenant, if there is one, that has over half of the consumer's `waiting` jobs. */
+export async function tenantWithMost(
+  db: Database,
+  { name, perTenant }: ConsumerPlan,
+  waiting: number,
+): Promise<string | null> {
+  const most = perTenant && (await mostWaitingTenant(db, name));
+  return most && most.count * 2 > waiting ? most.tenant : null;
+}
+
 /** The first cause that fits. `limit` is the consumer's rate limit or quota, in jobs a second. */
 async function causeOf(
   db: Database,
-  { name: consumer, perTenant }: ConsumerPlan,
+  plan: ConsumerPlan,
   limit: number,
   trend: Trend,
   buckets: readonly ActivityBucket[],
 ): Promise<GrowthCause> {
-  const most = perTenant && (await mostWaitingTenant(db, consumer));
-  if (most && most.count * 2 > trend.to) {
-    const error = await latestErrorOfTenant(db, { consumer, tenant: most.tenant, since: trend.since });
-    return { kind: "tenant", tenant: most.tenant, error: error ?? null };
+  const tenant = await tenantWithMost(db, plan, trend.to);
+  if (tenant !== null) {
+    const error = await latestErrorOfTenant(db, { consumer: plan.name, tenant, since: trend.since });
+    return { kind: "tenant", tenant, error: error ?? null };
   }
   const [completed, setbacks] = [total(buckets, "completed"), total(buckets, "setbacks")];
   const of = completed + setbacks;

@@ -8,7 +8,7 @@ import { after } from "../../runtime/dates.ts";
 import { type ActivityBucket, activitySince, databaseNow } from "../queries/activity.ts";
 import { jobsWithoutProgress, type Retrying, retryingJobs, unreportedSenders } from "../queries/progress.ts";
 import { consumerNames, secondsBetween } from "./context.ts";
-import { type Growth, readGrowth } from "./growth.ts";
+import { type Growth, readGrowth, tenantWithMost } from "./growth.ts";
 import { BUCKET_SECONDS, depthOf, total } from "./rates.ts";
 
 // Whether work is getting done, judged from the database alone. The console and the `Stalled`
@@ -49,6 +49,8 @@ export interface Progress {
   readonly growth: Growth | null;
   /** Set while a tenth of its tries or more fail, or are refused by a provider. */
   readonly failing: { readonly failed: number; readonly of: number; readonly seconds: number } | null;
+  /** With a stall or failures: the tenant, if there is one, that has most of the waiting work. */
+  readonly waitingTenant: string | null;
   /** Long jobs whose checkpoints stand still. */
   readonly withoutProgress: { readonly count: number; readonly since: Date } | null;
   /** An error from before this time is no part of the present trouble. */
@@ -164,10 +166,13 @@ export async function readProgress(
     const quota = quotaShareOf(topology.app, definition)?.perSecond ?? Number.POSITIVE_INFINITY;
     const limit = Math.min(settings.rateLimitPerSecond, quota);
     const needsNoWords = isExplained(fleet, now);
+    const failing = failingOf(buckets, now);
+    const waiting = buckets.findLast((bucket) => bucket.waiting !== null)?.waiting ?? 0;
     progress.set(name, {
       stall: needsNoWords ? null : stall,
       growth: needsNoWords ? null : await readGrowth(db, plan, limit, buckets, now),
-      failing: failingOf(buckets, now),
+      failing,
+      waitingTenant: (stall || failing) && (await tenantWithMost(db, plan, waiting)),
       withoutProgress: still.find(({ consumer }) => consumer === name) ?? null,
       errorsSince: errorsSince(fleet, retries, now),
     });
