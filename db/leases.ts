@@ -1,5 +1,5 @@
 import type { Pool } from "pg";
-import { runCall } from "./connection.ts";
+import { runCall, WITHOUT_DISK } from "./connection.ts";
 import { literal } from "./values.ts";
 
 // A lease says which of several processes leads. It only saves work, so nothing depends on it being exact.
@@ -12,7 +12,7 @@ export async function renewLease(
   seconds: number,
 ): Promise<boolean> {
   const { rowCount } = await runCall(pool, [
-    "set local synchronous_commit = off",
+    WITHOUT_DISK,
     // A standby must not lock the row, which would write to the WAL each time that it asks.
     `insert into onceward.locks as lease (name, holder, expires_at)
     select ${literal(name)}, ${literal(holder)}, now() + make_interval(secs => ${seconds})

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
-import { type Database, runScript, selectRows } from "../../db/connection.ts";
+import { type Database, runScript, selectRows, WITHOUT_DISK } from "../../db/connection.ts";
 import type { Answer } from "../../db/pipeline.ts";
 import { jsonParameter } from "../../db/queryable.ts";
 import { column, type RowOf, readRows } from "../../db/rows.ts";
@@ -67,7 +67,7 @@ export async function callNextInLines(
   const callOf = (tenant: string): string =>
     `select ${SELECTION} from onceward.call_next_in_line(${literal(consumer)}, ${literal(tenant)}, ${concurrency}, ${CALL_SECONDS})`;
   // A call that is lost in a crash of the server is only made again, so this commit need not wait for the disk.
-  const results = await runScript(pool, ["set local synchronous_commit = off", ...tenants.map(callOf)]);
+  const results = await runScript(pool, [WITHOUT_DISK, ...tenants.map(callOf)]);
   return results.slice(1).map((result) => copiesIn([result])[0]);
 }
 

@@ -1,5 +1,5 @@
 import type { Pool } from "pg";
-import { runScript } from "../../../db/connection.ts";
+import { runScript, WITHOUT_DISK } from "../../../db/connection.ts";
 import { column, readRows } from "../../../db/rows.ts";
 import { literal, storable } from "../../../db/values.ts";
 
@@ -15,8 +15,7 @@ export interface Marked {
 
 const REASON = literal("The process died or froze while it read this message, perhaps because of another.");
 
-/** A mark has to outlive the process, not the server. */
-const WITHOUT_DISK = "set local synchronous_commit = off";
+// A mark has to outlive the process, not the server, so its commit does not wait for the disk.
 
 const marksOf = ({ consumer, messageId }: Marked): string =>
   `onceward.history

@@ -1,5 +1,5 @@
 import type { Pool } from "pg";
-import { runCall } from "../../../db/connection.ts";
+import { runCall, WITHOUT_DISK } from "../../../db/connection.ts";
 import { column, readRows } from "../../../db/rows.ts";
 import { literal } from "../../../db/values.ts";
 import type { QuotaShare } from "../../app/quota.ts";
@@ -89,7 +89,7 @@ export class Quota {
     const { name, perSecond, priority } = this.#share;
     const { rows } = await runCall(this.#pool, [
       // Every worker waits for this one row, so nobody holds it while the disk is written. A crash only frees slots.
-      "set local synchronous_commit = off",
+      WITHOUT_DISK,
       `select waits_ms as waits, retry_ms as retry from onceward.reserve_quota(${literal(name)}, ${1 / (perSecond * USED_SHARE)},
         ${priority}, '{${higher}}', ${literal(this.#plan.name)}, ${ownGap}, ${wanted})`,
     ]);
