@@ -31,7 +31,7 @@ describe.concurrent("on a direct connection", () => {
     t.expect(texts).not.toContain("{b}");
   });
 
-  test("an app that clears the pool's connections costs no job a second run", async (t) => {
+  test.for(["discard all", "deallocate all"])("an app's %s costs no job a second run", async (clear, t) => {
     const runs = [];
     const { system, pool, run, stop } = await startWith(
       t,
@@ -40,9 +40,9 @@ describe.concurrent("on a direct connection", () => {
     await run(ids(4, "a"));
     const clients = [await pool.connect(), await pool.connect()];
     const before = await Promise.all(clients.map(async (client) => (await client.query(KEPT)).rows[0].kept));
-    await clients[0].query("discard all");
-    await clients[1].query("deallocate all");
-    for (const client of clients) client.release();
+    for (const client of clients) await client.query(clear);
+    // So the pool hands them out in the same order as before, and the worker meets the one that kept its statements.
+    for (const client of clients.toReversed()) client.release();
     await run(ids(4, "b"));
     const after = await Promise.all([pool.query(KEPT), pool.query(KEPT)]);
     await stop();
