@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Command } from "commander";
+import { Command, Option } from "commander";
 import { inTransaction } from "../../db/connection.ts";
+import type { TransportName } from "../../services/index.ts";
 import { markdownTable, shown } from "../throughput/report.ts";
 import { Rig } from "../throughput/rig.ts";
 import { serverCpuMicros } from "../throughput/server-cpu.ts";
@@ -14,8 +15,11 @@ const command = new Command("npm run bench:soak --")
   .description("Keeps three consumers busy, and exits with 1 unless memory, tables and rate stay flat.")
   .option("--minutes <count>", "how long it runs; retention is a twelfth of that", "60")
   .option("--rate <count>", "jobs a second", "120")
+  .addOption(
+    new Option("--transport <name>", "what carries the jobs").choices(["sqs", "postgres"]).default("sqs"),
+  )
   .parse();
-const options = command.opts<{ minutes: string; rate: string }>();
+const { transport, ...options } = command.opts<{ minutes: string; rate: string; transport: TransportName }>();
 for (const [name, value] of Object.entries(options))
   if (!/^[1-9]\d*$/.test(value)) command.error(`--${name} is "${value}". Give a whole number from 1.`);
 const [totalMs, rate] = [60_000 * Number(options.minutes), Number(options.rate)];
@@ -34,14 +38,14 @@ type Sample = Record<string, number>;
 
 const rig = await Rig.start();
 await rig.provision(app);
-const pool = await rig.newDatabase(app);
+const pool = await (transport === "sqs" ? rig.newDatabase(app) : rig.newDatabaseOnPostgres(app));
 const number = async (text: string): Promise<number> =>
   Number((await pool.query(`select ${text} as n`)).rows[0].n);
 const finishedJobs = (): Promise<number> => number("(select count(*) from receipts)");
 
 async function memory(): Promise<Sample> {
   const databaseUrl = pool.options.connectionString as string;
-  const common = { databaseUrl, endpoint: rig.endpoint, retentionDays: totalMs / 12 / 86_400_000 };
+  const common = { databaseUrl, transport, endpoint: rig.endpoint, retentionDays: totalMs / 12 / 86_400_000 };
   const asking = [undefined, ...app.consumers.map(({ name }) => name)].map(async (consumer) => {
     const [name, run] = [consumer ? `${consumer} worker` : "supervisor", { ...common, consumer }];
     const file = join(import.meta.dirname, "service.ts");

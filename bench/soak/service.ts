@@ -1,7 +1,7 @@
 import pg from "pg";
 import { pino } from "pino";
 import { planApp } from "../../services/app/topology.ts";
-import { startSupervisor, startWorker } from "../../services/index.ts";
+import { startSupervisor, startWorker, type TransportName } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
 import type { SupervisorContext } from "../../services/supervisor/context.ts";
 import { Duty } from "../../services/supervisor/duty.ts";
@@ -16,13 +16,14 @@ export interface ServiceRun {
   /** None for the supervisor. */
   readonly consumer?: string;
   readonly databaseUrl: string;
+  readonly transport: TransportName;
   readonly endpoint: string;
   readonly retentionDays: number;
 }
 
 /** No app may set a retention under a day, so the supervisor's duty runs a second time with a shorter one. */
-function pruneSooner(parts: Omit<SupervisorContext, "topology">, days: number): Duty {
-  const planned = planApp(app, STAGE);
+function pruneSooner(parts: SupervisorContext, days: number): Duty {
+  const planned = parts.topology;
   const consumers = planned.consumers.map((plan) => ({
     ...plan,
     settings: { ...plan.settings, keyRetentionDays: days },
@@ -31,16 +32,31 @@ function pruneSooner(parts: Omit<SupervisorContext, "topology">, days: number): 
   return new Duty("shortened retention", () => pruneExpired(context), context);
 }
 
-async function start({ consumer, databaseUrl, endpoint, retentionDays }: ServiceRun): Promise<unknown> {
+async function start({
+  consumer,
+  databaseUrl,
+  transport,
+  endpoint,
+  retentionDays,
+}: ServiceRun): Promise<unknown> {
   const pool = new pg.Pool({ connectionString: databaseUrl });
-  const options = { app, stage: STAGE, pool, aws: localAws(endpoint), log: pino({ level: "error" }) };
+  const options = {
+    app,
+    stage: STAGE,
+    pool,
+    transport,
+    aws: localAws(endpoint),
+    log: pino({ level: "error" }),
+  };
   if (consumer) return startWorker({ ...options, consumer });
   await startSupervisor(options);
   const stopping = new AbortController().signal;
+  const topology = planApp(app, STAGE, transport);
   return pruneSooner(
     {
       pool,
-      transport: await connectTransport({ topology: planApp(app, STAGE), pool }, options),
+      topology,
+      transport: await connectTransport({ topology, pool }, options),
       log: options.log,
       stopping,
     },
