@@ -261,7 +261,7 @@ describe.concurrent("a tenant's limits", () => {
       ...system.topology,
       consumers: [orders, { ...orders, name: "plain", perTenant: undefined }],
     };
-    t.expect(heldOf(() => ({}))).toBe(10);
+    t.expect(heldOf(() => ({}))).toBe(40);
     t.expect(heldOf((id) => ({ tenant: id }))).toBe(0);
     t.expect(heldOf(() => ({ ageSeconds: 21 }))).toBe(0);
     t.expect(heldOf(() => ({}), withPlainConsumer)).toBe(0);

@@ -7,10 +7,15 @@ import type { UnpublishedEvent } from "./outbox.ts";
 // The relay can fill a queue faster than workers take what is in it, and every other tenant's message
 // then waits behind that. So a tenant's flood is sent only as fast as it is taken, which costs it nothing.
 
-/** So many of a flood's events may always be on their way. Fewer than this are no flood. */
-const LEAST_WINDOW = 50;
-/** Or as many as workers took in this time, which is then how long another tenant's waits behind them. */
-const WINDOW_MS = 200;
+/** More than so many in one round are a flood. */
+const FEW = 50;
+/** So many of a flood's events may always be on their way. */
+const LEAST_WINDOW = 20;
+/**
+ * Or as many as workers took in twice the time of the quickest trip to one of them. That lets the window grow until
+ * events wait in the queue, where another tenant's would wait as long. It never covers more than this time.
+ */
+const LONGEST_WINDOW_MS = 200;
 /** If workers take none for this long, they are stopped or busy, and holding the flood back helps nobody. */
 const PATIENCE_MS = 1000;
 /** Well short of the age at which the outbox counts as stuck. */
@@ -21,7 +26,9 @@ const MOST_FOLLOWED = 1000;
 /** One tenant's many events of one type. */
 class Flood {
   readonly #consumers: number;
-  #onTheirWay: string[] = [];
+  /** When each was sent. */
+  #onTheirWay = new Map<string, number>();
+  #windowMs = LONGEST_WINDOW_MS;
   #taken: { at: number; count: number }[] = [];
   #movedAt = performance.now();
 
@@ -31,13 +38,19 @@ class Flood {
 
   /** Finds out which of the sent events the workers have taken. */
   look(): Look<void> {
-    if (this.#onTheirWay.length === 0) return noLook(undefined);
-    return together([lookFor(selectUntaken(this.#onTheirWay, this.#consumers), UNTAKEN)], (untaken) => {
+    const sent = [...this.#onTheirWay.keys()];
+    if (sent.length === 0) return noLook(undefined);
+    return together([lookFor(selectUntaken(sent, this.#consumers), UNTAKEN)], (rows) => {
       const at = performance.now();
-      const count = this.#onTheirWay.length - untaken.length;
-      if (count > 0) this.#movedAt = at;
-      this.#taken = [...this.#taken.filter((earlier) => at - earlier.at < WINDOW_MS), { at, count }];
-      this.#onTheirWay = untaken.map(({ eventId }) => eventId);
+      const untaken = new Set(rows.map(({ eventId }) => eventId));
+      for (const [eventId, sentAt] of this.#onTheirWay) {
+        if (untaken.has(eventId)) continue;
+        this.#onTheirWay.delete(eventId);
+        this.#windowMs = Math.min(this.#windowMs, 2 * (at - sentAt));
+        this.#movedAt = at;
+      }
+      const recent = this.#taken.filter((earlier) => at - earlier.at < this.#windowMs);
+      this.#taken = [...recent, { at, count: sent.length - untaken.size }];
     });
   }
 
@@ -48,9 +61,9 @@ class Flood {
       this.#taken.reduce((sum, { count }) => sum + count, 0),
     );
     const isStill = performance.now() - this.#movedAt > PATIENCE_MS;
-    const room = isStill ? events.length : Math.max(0, window - this.#onTheirWay.length);
-    const sent = events.slice(0, room).map(({ eventId }) => eventId);
-    this.#onTheirWay = [...new Set([...this.#onTheirWay, ...sent])].slice(-MOST_FOLLOWED);
+    const room = isStill ? events.length : Math.max(0, window - this.#onTheirWay.size);
+    const sent = events.slice(0, room).map(({ eventId }) => [eventId, performance.now()] as const);
+    this.#onTheirWay = new Map([...this.#onTheirWay, ...sent].slice(-MOST_FOLLOWED));
     return events.slice(room);
   }
 }
@@ -89,7 +102,7 @@ export class Floods {
     const held = [];
     for (const [name, alike] of Map.groupBy(young, ({ type, tenant }) => `${type} ${tenant}`)) {
       const consumers = this.#consumersOf.get((alike[0] as UnpublishedEvent).type);
-      if (!consumers || alike.length <= LEAST_WINDOW) continue;
+      if (!consumers || alike.length <= FEW) continue;
       const flood = before.get(name) ?? new Flood(consumers);
       this.#floods.set(name, flood);
       held.push(...flood.holdBack(alike));

@@ -43,7 +43,7 @@ const BUSY_MS = 20;
 /** Under steady traffic a round starts no more often than this, so that its statements and calls serve more events. */
 const ROUND_MS = 20;
 /** A round that holds a flood back, and has sent fewer events than this, is followed by a rest. */
-const HOLDING = { events: 100, restMs: 40 };
+const HOLDING = { events: 100, restMs: 20 };
 /** For this long, a round goes on with the next events of its busy groups, and reads at most so many of each. */
 const FOLLOW = { ms: 100, events: 100 };
 /**
