@@ -5,14 +5,14 @@ import { gate, ids, order, start, write } from "./fixture.ts";
 const KEYS = ids(30);
 
 /** It runs one job at a time. The first `quick` are quick, and the next waits for the gate. */
-async function startQuickThenSlow(t, quick: number) {
+async function startQuickThenSlow(t, quick: number, { concurrency = 1, keys = KEYS } = {}) {
   const slow = gate();
   const counts = { started: 0, received: 0 };
   async function handle(data, context) {
     if (++counts.started > quick) await slow;
     await write(data, context);
   }
-  const system = await start(t, { handle, concurrency: 1 });
+  const system = await start(t, { handle, concurrency });
   t.onTestFinished(slow.open);
   const sqs = await system.awsProxy();
   sqs.intercept = async (call) => {
@@ -22,7 +22,7 @@ async function startQuickThenSlow(t, quick: number) {
   };
   await system.send(
     "orders",
-    KEYS.map((id) => order(id)),
+    keys.map((id) => order(id)),
   );
   const worker = await system.consume({ aws: sqs.aws });
   await until("the slow job has started", () => counts.started > quick);
@@ -42,6 +42,12 @@ describe.concurrent("a worker on SQS", () => {
     await system.drained("orders");
     t.expect((await system.effects()).sort()).toEqual(KEYS.toSorted());
     t.expect(await system.rows("select key from onceward.jobs where attempts > 0")).toEqual([]);
+  });
+
+  test("holds at most one message ahead for each slot", async (t) => {
+    const { counts, givenBack } = await startQuickThenSlow(t, 300, { concurrency: 20, keys: ids(400) });
+    await until("those ahead are back in the queue", () => givenBack().length > 0);
+    t.expect(counts.received - 300).toBeLessThanOrEqual(2 * 20);
   });
 
   test("gives back what it has received ahead when it stops", async (t) => {

@@ -100,8 +100,8 @@ export class Poller {
       this.outage.succeeded();
       this.hasReceived = true;
       this.#wasFull = messages.length === count;
-      // One more than its slots take, for the messages that it may receive ahead.
-      const most = Math.ceil(this.#options.settings.concurrency / BATCH_LIMIT) + 1;
+      // Twice what its slots take, for the messages that it may receive ahead.
+      const most = 2 * Math.ceil(this.#options.settings.concurrency / BATCH_LIMIT);
       // A standard queue may answer short although it has more. A FIFO queue gives all that it can.
       if (messages.length === 0) this.#wantedPolls = Math.ceil(this.#wantedPolls / 2);
       else if (this.#wasFull || !this.#options.isFifo)

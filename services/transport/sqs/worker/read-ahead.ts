@@ -1,35 +1,39 @@
 import { release } from "../../../jobs/decision.ts";
 import type { InFlight, Taker } from "../../transport.ts";
+import { BATCH_LIMIT } from "../calls/receive.ts";
 
-/** A worker receives one batch ahead while it finishes that many messages in this time. */
+/** A worker receives as many batches ahead as it has finished in this time, so they wait no longer than that. */
 const QUICK_MS = 200;
+const MOST_AHEAD = 100;
 /** If its jobs have slowed down since, another worker should have these messages. */
 const LONGEST_WAIT_MS = 1000;
 
 /**
- * Lets a receive overlap the work: without it, a worker whose slots are one batch would stand still for each
- * round trip to SQS. Messages that came early wait here for a slot, so no more jobs run at once.
+ * Lets a receive overlap the work: without it, each slot would stand still for a round trip to SQS
+ * between two jobs. Messages that came early wait here for a slot, so no more jobs run at once.
  */
 export class ReadAhead {
   readonly #worker: Taker;
   readonly #size: number;
+  readonly #batch: number;
   readonly #waiting: { message: InFlight; since: number }[] = [];
   /** When each of the last messages was finished. */
   readonly #finishedAt: number[] = [];
   #timer: NodeJS.Timeout | undefined;
 
-  /** With a `size` of 0 it hands everything on at once. */
-  constructor(worker: Taker, size: number) {
+  /** It holds at most one message for each of `slots`. With 0 it hands everything on at once. */
+  constructor(worker: Taker, slots: number) {
     this.#worker = worker;
-    this.#size = size;
+    this.#size = Math.min(slots, MOST_AHEAD);
+    this.#batch = Math.min(slots, BATCH_LIMIT);
   }
 
   /** How many more messages may be received. */
   room(): number {
-    const [oldest] = this.#finishedAt;
-    const isQuick =
-      oldest !== undefined && this.#finishedAt.length === this.#size && performance.now() - oldest < QUICK_MS;
-    const ahead = isQuick && this.#worker.isUnhindered() ? this.#size : 0;
+    const since = performance.now() - QUICK_MS;
+    while ((this.#finishedAt[0] ?? since) < since) this.#finishedAt.shift();
+    const finished = this.#finishedAt.length;
+    const ahead = finished > 0 && this.#worker.isUnhindered() ? finished - (finished % this.#batch) : 0;
     return this.#worker.room() + ahead - this.#waiting.length;
   }
 

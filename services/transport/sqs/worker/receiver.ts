@@ -1,7 +1,7 @@
 import type { ConsumerPlan } from "../../../app/topology.ts";
 import type { InFlight, Receiver, Taker } from "../../transport.ts";
 import type { Aws } from "../aws.ts";
-import { BATCH_LIMIT, type ReceivedMessage, receive } from "../calls/receive.ts";
+import { type ReceivedMessage, receive } from "../calls/receive.ts";
 import { messageFrom } from "../handover.ts";
 import { Poller } from "./poller.ts";
 import { ReadAhead } from "./read-ahead.ts";
@@ -12,7 +12,7 @@ export function sqsReceiver(aws: Aws, plan: ConsumerPlan, worker: Taker): Receiv
   const queueUrl = aws.queueUrl(queue);
   const receipts = new Receipts(aws, queueUrl, plan, worker.log);
   // A group's messages must reach the worker together.
-  const ahead = new ReadAhead(worker, queue.fifo ? 0 : Math.min(BATCH_LIMIT, settings.concurrency));
+  const ahead = new ReadAhead(worker, queue.fifo ? 0 : settings.concurrency);
 
   function inFlight(message: ReceivedMessage): InFlight {
     const receipt = receipts.keepHidden(message);
