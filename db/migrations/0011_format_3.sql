@@ -458,6 +458,12 @@ CREATE OR REPLACE FUNCTION onceward.lock_as_usual(job uuid, in_group text, conte
     THEN pg_try_advisory_xact_lock(uuid_hash_extended(job, 0)) ELSE false END
 $$;
 
+CREATE OR REPLACE FUNCTION onceward.read_parked(for_consumer text, ids uuid[]) RETURNS SETOF onceward.deliveries
+STABLE LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+  RETURN QUERY SELECT * FROM onceward.deliveries WHERE parked_id = ANY (ids) AND consumer = for_consumer;
+END $$;
+
 CREATE OR REPLACE FUNCTION onceward.add_dead_letters(messages json) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -818,9 +824,13 @@ DECLARE
   inserted tid;
 BEGIN
   IF NOT pg_try_advisory_xact_lock(uuid_hash_extended(job, 0)) THEN RETURN false; END IF;
-  SELECT state, keyed_job_id, group_id INTO owed
+  SELECT state, job_id, keyed_job_id, group_id INTO owed
   FROM onceward.deliveries WHERE event_id = event AND consumer = for_consumer AND copy = 0;
-  IF owed.state <> 'queued' OR owed.group_id IS DISTINCT FROM in_group THEN RETURN false; END IF;
+  IF owed.group_id IS DISTINCT FROM in_group THEN RETURN false; END IF;
+  -- A follower whose turn has come is parked, though its job has not begun.
+  IF owed.state <> 'queued' AND (owed.state = 'time' AND owed.job_id = job AND in_group IS NOT NULL) IS NOT TRUE THEN
+    RETURN false;
+  END IF;
   IF in_group IS NOT NULL AND event IS DISTINCT FROM onceward.head_of_group(for_consumer, in_group) THEN RETURN false; END IF;
 
   IF current_setting('transaction_isolation') = 'read committed' THEN
@@ -1032,7 +1042,7 @@ BEGIN
     THEN RETURN '-'; END IF;
     letter := 'd';
   END IF;
-  -- finish_job ends a delivery in a group, since it must wake the next one just before the commit.
+  -- close_deliveries ends a delivery in a group, since it must wake the next one just before the commit.
   IF in_group IS NULL THEN PERFORM onceward.end_first_deliveries(for_consumer, ARRAY[event]); END IF;
   RETURN letter;
 END $$;

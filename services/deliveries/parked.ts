@@ -2,9 +2,10 @@ import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { type Database, runScript, selectRows, WITHOUT_DISK } from "../../db/connection.ts";
 import type { Answer } from "../../db/pipeline.ts";
+import { type Bound, prepared } from "../../db/prepared.ts";
 import { jsonParameter } from "../../db/queryable.ts";
 import { column, type RowOf, readRows } from "../../db/rows.ts";
-import { jsonLiteral, literal } from "../../db/values.ts";
+import { arrayText, jsonLiteral, literal } from "../../db/values.ts";
 import { WAITS } from "./states.ts";
 
 const { text, number, date, json, nullable, oneOf } = column;
@@ -30,9 +31,10 @@ const SELECTION = `parked_id as id, job_id as "jobId", event_id as "eventId", gr
   message_id as "messageId", onceward.message_of(body, event_id) as body, attributes, enqueued_at as "enqueuedAt",
   state as "waitsFor", wake_id as "wakeId", lost_wakes as "lostWakes", parked_at as "parkedAt"`;
 
-const selectParked = (consumer: string, ids: readonly string[]): string =>
-  `select ${SELECTION} from onceward.deliveries
-  where parked_id = any(array[${ids.map(literal)}]::uuid[]) and consumer = ${literal(consumer)}`;
+const READ_PARKED = prepared(`select ${SELECTION} from onceward.read_parked($1, $2)`);
+
+const selectParked = (consumer: string, ids: readonly string[]): Bound =>
+  READ_PARKED.with(consumer, arrayText(ids));
 
 const copiesIn = ([result]: Answer[]): ParkedCopy[] => readRows(result?.rows ?? [], COLUMNS);
 

@@ -2,6 +2,7 @@ import * as fc from "fast-check";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { inTransaction } from "../../db/connection.ts";
 import { settleKeys } from "../../services/deliveries/keys.ts";
+import { findParked } from "../../services/deliveries/parked.ts";
 import { migrate } from "../../services/index.ts";
 import {
   claimStatement,
@@ -24,7 +25,7 @@ const scenario = fc.record({
     fc.constantFrom("'", "\\", "\0", "k".repeat(1500)),
   ),
   before: fc.constantFrom("new", "new", "new", "running", "failed", "done", "discarded", "giving up"),
-  place: fc.constantFrom("no group", "head", "follower"),
+  place: fc.constantFrom("no group", "head", "follower", "follower whose turn came"),
   isOwed: fc.boolean(),
   isInList: fc.boolean(),
   commits: fc.constantFrom("no", "at once", "in two transactions", "under a stale lease"),
@@ -89,6 +90,12 @@ test("the SQL fast paths store what the machine would, or nothing", async () => 
       const other = deliveryOf(`${key} other`, new Date(), { groupId });
       await owe(other, place === "head" ? 2e6 : 0);
       if (place === "head") await tell({ kind: "delivered", delivery: other, readiness: READY });
+      if (place === "follower whose turn came" && before === "new") {
+        await tell({ kind: "delivered", delivery, readiness: READY });
+        const { next } = await tell({ kind: "delivered", delivery: other, readiness: READY });
+        const { follower } = await tell({ kind: "committed", delivery: other, lease: next.lease });
+        Object.assign(delivery, { parked: await findParked(tx, "orders", follower) });
+      }
     }
 
     // Another job of the same claim, which it must leave alone.
@@ -117,9 +124,10 @@ test("the SQL fast paths store what the machine would, or nothing", async () => 
         const [answer] = await tx.connection.script([claimStatement(rules, list, { leases })]);
         const claim = readClaims(answer, list).at(-1);
         if (claim === "claimed" && groupId && !leases) {
-          const { closing, afterwards } = headCompletion(delivery.jobId, snapshot);
+          const { closing, afterwards } = headCompletion(rules, delivery, snapshot);
           await tx.connection.script([...closing, ...afterwards]);
         }
+        if (delivery.parked) seen.add(`a parked head: ${claim}`);
         return claim === "known" ? undefined : claim;
       },
       async () => {
@@ -175,6 +183,7 @@ test("the SQL fast paths store what the machine would, or nothing", async () => 
   );
   await fc.assert(property, { seed: 3, numRuns: 200 });
   expect([...seen].sort()).toEqual([
+    "a parked head: claimed",
     "attempt: committed",
     "attempt: undefined",
     "claim: claimed",

@@ -55,6 +55,32 @@ describe.concurrent.for(DRIVERS)("G5, through the %s: order survives failure", (
 });
 
 describe.concurrent("G5", () => {
+  test("followers are parked together, and then need no lease unless they fail", async (t) => {
+    const leased = [];
+    async function handle(data, context) {
+      const { rowCount } = await context.query("select from onceward.open_jobs where id = $1", [
+        context.jobId,
+      ]);
+      if (rowCount) leased.push(data.id);
+      if (data.id === "o5" && context.attempt === 1) throw new Error("Not this time.");
+      await write(data, context);
+    }
+    const system = await start(t, { ordered: true, handle }, { driver: "postgres" });
+    await system.publish(stepped, { id: "head", group: "g" });
+    const [head] = await system.holdBack();
+    for (const id of ids(8)) await system.publish(stepped, { id, group: "g" });
+    await system.consume();
+    await until("they are parked", async () => (await parkedFollowers(system)) === 8);
+    t.expect(await system.rows("select distinct parked_at from peek.parked")).toHaveLength(2);
+    await system.send("orders", head.body, "g");
+    await system.jobIs("orders", "o7", "done");
+    t.expect(await system.effects()).toEqual(["head", ...ids(8)]);
+    t.expect((await system.job("orders", "o5")).attempts).toBe(1);
+    // A follower's row is due, so now and then a claim is quicker than the worker that finished its head.
+    t.expect(leased).toContain("o5");
+    t.expect(leased.length).toBeLessThan(8);
+  });
+
   test("groups run in parallel, and members that wait their turn are heartbeated", async (t) => {
     const mayFinish = gate();
     const running = [];

@@ -86,6 +86,21 @@ describe.concurrent("real processes", () => {
     t.expect(await system.effects()).toEqual(["other"]);
   });
 
+  test("G5: so does a parked follower that crashes the process when its turn comes", async (t) => {
+    const settings = { ...SHORT, ordered: true };
+    const system = await start(t, settings);
+    for (const data of [{ id: "head" }, { id: "killer", note: "kill" }, { id: "last" }])
+      await system.publish(stepped, { ...data, group: "g" });
+    const [head, ...followers] = (await system.holdBack()).map(({ body }) => body);
+    await system.supervisor();
+    keepRunning(t, system, "poller", { SETTINGS: JSON.stringify(settings) });
+    await system.send("orders", followers, "g");
+    await until("both are parked", async () => (await system.rows("table peek.parked")).length === 2, 30_000);
+    await system.send("orders", head, "g");
+    await system.jobIs("orders", "killer", "exhausted", 90_000);
+    t.expect(await system.effects()).toEqual(["head"]);
+  });
+
   test("G3: a frozen worker's transaction is ended by the server, and cannot commit when it thaws", async (t) => {
     const system = await start(t);
     const frozen = system.spawn(WORKER, { FREEZES: "1", SETTINGS: JSON.stringify(SHORT) });

@@ -8,9 +8,13 @@ DECLARE
   inserted tid;
 BEGIN
   IF NOT pg_try_advisory_xact_lock(uuid_hash_extended(job, 0)) THEN RETURN false; END IF;
-  SELECT state, keyed_job_id, group_id INTO owed
+  SELECT state, job_id, keyed_job_id, group_id INTO owed
   FROM onceward.deliveries WHERE event_id = event AND consumer = for_consumer AND copy = 0;
-  IF owed.state <> 'queued' OR owed.group_id IS DISTINCT FROM in_group THEN RETURN false; END IF;
+  IF owed.group_id IS DISTINCT FROM in_group THEN RETURN false; END IF;
+  -- A follower whose turn has come is parked, though its job has not begun.
+  IF owed.state <> 'queued' AND (owed.state = 'time' AND owed.job_id = job AND in_group IS NOT NULL) IS NOT TRUE THEN
+    RETURN false;
+  END IF;
   IF in_group IS NOT NULL AND event IS DISTINCT FROM onceward.head_of_group(for_consumer, in_group) THEN RETURN false; END IF;
 
   IF current_setting('transaction_isolation') = 'read committed' THEN

@@ -34,7 +34,7 @@ BEGIN
     THEN RETURN '-'; END IF;
     letter := 'd';
   END IF;
-  -- finish_job ends a delivery in a group, since it must wake the next one just before the commit.
+  -- close_deliveries ends a delivery in a group, since it must wake the next one just before the commit.
   IF in_group IS NULL THEN PERFORM onceward.end_first_deliveries(for_consumer, ARRAY[event]); END IF;
   RETURN letter;
 END $$;

@@ -96,6 +96,7 @@ interface Snapshot {
 
 const FINISH = prepared("select onceward.finish_job($1, $2, $3, null) as follower");
 const FINISH_FIRST = prepared("select onceward.finish_first_leases($1), null as follower");
+const CLOSE_HEAD = prepared("select onceward.close_deliveries($1, $2, 'done', array[$3::uuid]) as follower");
 const RESOLVE = prepared("select from onceward.resolve_job($1, $2, $3)");
 const NOTE_GIVEN_UP = prepared(
   "insert into onceward.history (consumer, job_id, kind) values ($1, $2, 'given_up')",
@@ -132,9 +133,13 @@ export function completion(
   };
 }
 
-/** The same for a group's head that was claimed with no lease. */
-export function headCompletion(jobId: string, { seesLatestCommits }: Snapshot): Completion {
-  const statements = [FINISH.with(jobId, "done", null)];
+/** The same for a group's head that was claimed with no lease, and so is stored as done already. */
+export function headCompletion(
+  { consumer }: Rules,
+  { jobId, eventId }: Delivery,
+  { seesLatestCommits }: Snapshot,
+): Completion {
+  const statements = [CLOSE_HEAD.with(consumer, jobId, eventId)];
   return seesLatestCommits
     ? { closing: statements, afterwards: [] }
     : { closing: [], afterwards: statements };

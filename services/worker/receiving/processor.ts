@@ -23,7 +23,7 @@ import type { WorkerMetrics } from "../metrics.ts";
 import type { Intake } from "../protecting/intake.ts";
 import { isolationGate } from "../protecting/isolation-gate.ts";
 import type { StopSignals } from "../protecting/stop-signals.ts";
-import type { Ending, JobRunner } from "../running/job-runner.ts";
+import type { Ending, JobRunner, Occasion } from "../running/job-runner.ts";
 import { bodyBudget } from "./body-budget.ts";
 import { readDelivery } from "./delivery.ts";
 import { type ErasureCheck, erasureCheck } from "./erasure-check.ts";
@@ -107,12 +107,16 @@ export class Processor {
     for (const { message } of group) metrics.received(message);
     const readings = await this.#readAll(group);
     let released: Disposition | undefined;
+    let occasion: Occasion | undefined;
     const processOne = async (one: InFlight, at: number): Promise<void> => {
       if (!readings)
         released ??= release(one.message.handover.outageWaitSeconds ?? intake.passingWait(one.message));
       if (one.isLost()) released ??= release(0);
-      const ending = released ? { disposition: released } : await this.#runAndCatchUp(readings?.[at]);
+      const ending = released
+        ? { disposition: released }
+        : await this.#runAndCatchUp(readings?.[at], occasion);
       const { disposition, line } = ending;
+      if (ending.isParked && parksFollowers) occasion = "behind_parked";
       if (disposition.action === "delete") metrics.count("deleted");
       else if (!parksFollowers) released = disposition;
       if (disposition.action === "delete" && isWakeBody(one.message.body)) metrics.count("woken");
@@ -124,8 +128,14 @@ export class Processor {
       await this.#serveLine(line).finally(giveBack);
     };
     // Followers that waited here for a tenant that hangs would fill the worker, so the machine parks them.
-    if (plan.perTenant && parksFollowers) await Promise.all(group.map(processOne));
-    else for (const [at, one] of group.entries()) await processOne(one, at);
+    const parksAtOnce = plan.perTenant && parksFollowers;
+    const together: Promise<void>[] = [];
+    for (const [at, one] of group.entries()) {
+      // Those behind a parked one share the transaction that parks them.
+      if (parksAtOnce || occasion) together.push(processOne(one, at));
+      else await processOne(one, at);
+    }
+    await Promise.all(together);
   }
 
   /** Goes on with the tenant's next jobs: a wake message for each would leave it far below its limits. */
@@ -219,10 +229,10 @@ export class Processor {
   }
 
   /** Goes straight on to the group's parked messages: a wake message for each would never catch up. */
-  async #runAndCatchUp(reading: Reading | undefined): Promise<Ending> {
+  async #runAndCatchUp(reading: Reading | undefined, occasion?: Occasion): Promise<Ending> {
     if (!reading) return { disposition: DELETE };
     const { stop, intake } = this.#options;
-    const ending = await this.#run(reading);
+    const ending = await this.#run(reading, occasion);
     let { follower } = ending;
     const until = performance.now() + CATCH_UP_MS;
     while (follower && performance.now() < until && !stop.draining.aborted) {
@@ -231,19 +241,19 @@ export class Processor {
         intake.ownStatementFailed(error);
         return undefined;
       });
-      follower = next ? (await this.#run(next)).follower : undefined;
+      follower = next ? (await this.#run(next, "turn_came")).follower : undefined;
     }
     return ending;
   }
 
   /** Never rejects. */
-  async #run({ envelope, delivery, received }: Reading): Promise<Ending> {
+  async #run({ envelope, delivery, received }: Reading, occasion?: Occasion): Promise<Ending> {
     const { plan, pool, intake } = this.#options;
     try {
       if (isPing(envelope)) return { disposition: await answerPing(pool, plan, delivery) };
       const records = s3BodiesOf(plan.definition, envelope);
       if (records.length > 1) return await this.#runRecords({ envelope, delivery }, records);
-      if (envelope.kind !== "reference") return await this.#runJob({ envelope, delivery });
+      if (envelope.kind !== "reference") return await this.#runJob({ envelope, delivery }, occasion);
       return await bodyBudget.run(envelope.bytes, plan.settings.memoryMiB, () =>
         this.#runLarge({ envelope, delivery, received }),
       );
@@ -253,11 +263,11 @@ export class Processor {
     }
   }
 
-  async #runJob({ envelope, delivery }: Reading): Promise<Ending> {
+  async #runJob({ envelope, delivery }: Reading, occasion?: Occasion): Promise<Ending> {
     const check = this.#isErased(envelope, delivery);
     if (check && (await check)) return { disposition: DELETE };
     const { jobs, plan } = this.#options;
-    const ending = await jobs.run(delivery);
+    const ending = await jobs.run(delivery, occasion);
     if (ending.storedKey === undefined || !hasWork(delivery)) return ending;
     return this.#runJob({ envelope, delivery: underKey(plan.name, delivery, ending.storedKey) });
   }

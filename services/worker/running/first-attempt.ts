@@ -44,7 +44,7 @@ async function claimAndHandle(
   };
   const follower = await isolationGate.run(false, () =>
     runToCompletion(options, script, (snapshot) =>
-      claimed[0]?.groupId ? headCompletion(claimed[0].jobId, snapshot) : undefined,
+      claimed[0]?.groupId ? headCompletion(options.rules, claimed[0], snapshot) : undefined,
     ),
   );
   return claims.map((claim) => ({ kind: claim === "claimed" ? "done" : claim, follower }));

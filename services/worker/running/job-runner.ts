@@ -42,11 +42,16 @@ export interface Ending {
   readonly line?: string;
   /** Set if the delivery's event has this key instead. Nothing has run. */
   readonly storedKey?: string;
+  /** It was parked, so the later messages of its group will have to wait too. */
+  readonly isParked?: boolean;
 }
+
+/** Why a message is run now, if that says something about its job. */
+export type Occasion = "behind_parked" | "turn_came";
 
 /** What to do next, and when the store was asked, by `performance.now()`. */
 type Answer = Pick<Applied, "next" | "follower"> &
-  Pick<Ending, "line" | "storedKey"> & { readonly askedAt: number };
+  Pick<Ending, "line" | "storedKey" | "isParked"> & { readonly askedAt: number };
 
 /** Long enough for several receives to fill one `handleBatch` call, and too short for anyone to notice. */
 const BATCH_LINGER_MS = 2;
@@ -96,8 +101,8 @@ export class JobRunner {
   }
 
   /** Never rejects. */
-  async run(delivery: Delivery): Promise<Ending> {
-    const start = (): Promise<Ending> => this.#runToEnd(delivery);
+  async run(delivery: Delivery, occasion?: Occasion): Promise<Ending> {
+    const start = (): Promise<Ending> => this.#runToEnd(delivery, occasion);
     // Copies that waited here for a tenant that hangs would fill the worker.
     if (this.#hasTenant(delivery)) return start();
     const running = this.#latestCopy.get(delivery.jobId)?.then(start) ?? start();
@@ -107,22 +112,24 @@ export class JobRunner {
     return ending;
   }
 
-  async #runToEnd(delivery: Delivery): Promise<Ending> {
+  async #runToEnd(delivery: Delivery, occasion: Occasion | undefined): Promise<Ending> {
     const { metrics, intake, stop } = this.#options;
     metrics.occupy(1);
     try {
       if (stop.draining.aborted) return { disposition: release(0) };
-      const mayStart = intake.acceptsWork && hasWork(delivery);
+      const mayStart = intake.acceptsWork && hasWork(delivery) && occasion !== "behind_parked";
       const isWithinRate =
         this.#needsNoSlot(delivery) ||
         (mayStart && !this.#asksFirst(delivery) && (await this.#rate.takeSlot(delivery, false)));
       let readiness: Readiness = { isAlone: false, isWithinRate };
-      let answer = isWithinRate && this.#looksNew(delivery) ? await this.#tryAsNew(delivery) : undefined;
+      let answer =
+        isWithinRate && this.#looksNew(delivery, occasion) ? await this.#tryAsNew(delivery) : undefined;
       for (;;) {
         const asked = readiness;
         answer ??= await this.#runSteps(delivery, asked.isAlone, () => this.#askToStart(delivery, asked));
-        const { next, follower, line, storedKey } = answer;
-        if (next.kind === "end") return { disposition: next.disposition, follower, line, storedKey };
+        const { next, follower, line, storedKey, isParked } = answer;
+        if (next.kind === "end")
+          return { disposition: next.disposition, follower, line, storedKey, isParked };
         if (next.kind === "run" || next.kind === "refused")
           throw new TypeError(`A job was left with "${next.kind}".`);
         // The machine asks for the rate limit first, so a job that must run alone has its slot.
@@ -161,11 +168,14 @@ export class JobRunner {
   }
 
   /** A message that comes back with no outcome may have killed a worker, so it is not new: a lease must mark it. */
-  #looksNew(delivery: Delivery): delivery is Delivery<Work> {
+  #looksNew(delivery: Delivery, occasion: Occasion | undefined): delivery is Delivery<Work> {
     const { intake, rules, stop } = this.#options;
     if (!intake.acceptsWork || stop.draining.aborted || this.#hasTenant(delivery)) return false;
-    if (rules.hasSingletons) return false;
-    if (delivery.parked || delivery.message.handover.hasComeBack || !hasWork(delivery)) return false;
+    if (rules.hasSingletons || occasion === "behind_parked") return false;
+    const { parked, jobId, message } = delivery;
+    // A follower's turn comes once. If it kills this worker, a wake message brings it to the next.
+    if (parked && (occasion !== "turn_came" || parked.jobId !== jobId)) return false;
+    if (message.handover.hasComeBack || !hasWork(delivery)) return false;
     // The machine judges an event's age by the database's clock. Leave it any that are near the limit.
     const ageDays = (Date.now() - delivery.content.event.time.getTime()) / 86_400_000;
     return ageDays < rules.keyRetentionDays / 2;
@@ -290,8 +300,10 @@ export class JobRunner {
     const [applied] = together === "alone" ? await applyAll(pool, rules, [input]) : [together];
     if (applied && "storedKey" in applied) return { ...answerOf(release(0)), ...applied };
     for (const report of applied?.reports ?? []) metrics.report(input.delivery, report);
-    if (applied) tellOfFailures(hooks, rules, log, input, applied);
-    return applied && { next: applied.next, follower: applied.follower, askedAt };
+    if (!applied) return undefined;
+    tellOfFailures(hooks, rules, log, input, applied);
+    const isParked = applied.effects.some(({ kind }) => kind === "park");
+    return { next: applied.next, follower: applied.follower, isParked, askedAt };
   }
 
   #withHoldOff({ message }: Delivery, readiness: Readiness): Readiness {
