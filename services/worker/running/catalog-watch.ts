@@ -1,4 +1,5 @@
 import type { Answer } from "../../../db/pipeline.ts";
+import { prepared, type Statement, textOf } from "../../../db/prepared.ts";
 import type { TextRow } from "../../../db/rows.ts";
 import { CATALOG, CATALOG_VERSION, Catalog } from "./catalog.ts";
 import { type Ask, type SettingValues, selectSettings, settingsIn } from "./local-settings.ts";
@@ -12,21 +13,26 @@ export interface Surroundings {
   readCatalog(ask: Ask): Promise<Catalog>;
 }
 
-/** A busy worker looks for a change of the catalog this often, and an idle one with each job. */
+/** A job looks for a change of the catalog if the last look is this old. So on an idle worker each does. */
 const CHECK_MS = 100;
+/** On a busy one a single job looks sooner, or all would that begin while its answer is on the way. */
+const EARLY_CHECK_MS = 75;
+const CHECK = prepared(`select ${CATALOG_VERSION} as catalog_version`);
 const READ = `select ${CATALOG_VERSION} as catalog_version, ${CATALOG} as catalog`;
 
 /** Keeps a worker's `Catalog` up to date, by statements that travel with a job's BEGIN. */
 export class CatalogWatch {
   #known: { readonly version: string; readonly catalog: Catalog; readonly select: string[] } | undefined;
   #checkedAt = 0;
+  #askedAt = 0;
 
-  openingStatements(): string[] {
+  openingStatements(): Statement[] {
     if (!this.#known) return [READ];
-    const isDue = performance.now() - this.#checkedAt > CHECK_MS;
-    return isDue
-      ? [`select ${CATALOG_VERSION} as catalog_version`, ...this.#known.select]
-      : this.#known.select;
+    const now = performance.now();
+    const isDue = now - this.#checkedAt > CHECK_MS || now - this.#askedAt > EARLY_CHECK_MS;
+    if (!isDue) return this.#known.select;
+    this.#askedAt = now;
+    return [CHECK, ...this.#known.select];
   }
 
   read(results: readonly Answer[]): Surroundings {
@@ -42,7 +48,7 @@ export class CatalogWatch {
   /** For a connection that begins no job, and so pays a round trip for each look. */
   async current(ask: Ask): Promise<Catalog> {
     if (this.#known && performance.now() - this.#checkedAt <= CHECK_MS) return this.#known.catalog;
-    return this.read(await ask(...this.openingStatements())).catalog ?? this.#readCatalog(ask);
+    return this.read(await ask(...this.openingStatements().map(textOf))).catalog ?? this.#readCatalog(ask);
   }
 
   /** It may show the job's own uncommitted functions. If those are rolled back, the version tells. */
