@@ -13,7 +13,7 @@ const RUN_SECONDS = 1.5;
 /** Workload C's slots take a few slow calls to reach their steady mix. */
 const CALLING_SECONDS = 5;
 /** Enough for V8 to have compiled a contender's code. */
-const WARM_UP_MESSAGES = 15_000;
+const WARM_UP_MESSAGES = 30_000;
 const PER_MESSAGE_PEERS = Object.keys(PEERS).filter((name) => name !== BARE && name !== BATCH_PEER);
 const [HANDLE, BATCH, PERFORM] = ["Onceward, handle", "Onceward, handleBatch", "Onceward, perform"];
 const [SHARING, LIMITED] = [", ten jobs a transaction", ", under a rate limit"];
@@ -35,7 +35,7 @@ async function compete(
       name,
       pool,
       entry,
-      counts.get(name) ?? WARM_UP_MESSAGES / (isSlow ? 15 : 1),
+      counts.get(name) ?? WARM_UP_MESSAGES / (isSlow ? 30 : 1),
     );
     counts.set(name, Math.round(measurement.perSecond * seconds));
     return measurement;
