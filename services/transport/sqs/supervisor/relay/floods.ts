@@ -12,10 +12,12 @@ const FEW = 50;
 /** So many of a flood's events may always be on their way. */
 const LEAST_WINDOW = 20;
 /**
- * Or as many as workers took in twice the time of the quickest trip to one of them. That lets the window grow until
- * events wait in the queue, where another tenant's would wait as long. It never covers more than this time.
+ * Or as many as workers took in twice the time of a quick trip to them, which is at most this. So the window grows
+ * until events wait in the queue, and another tenant's then waits for one more trip.
  */
-const LONGEST_WINDOW_MS = 200;
+const LONGEST_WINDOW_MS = 600;
+/** A quick trip is the lowest median of so many in a row. One may look taken at once, as when its job was cancelled. */
+const TRIPS_A_SAMPLE = 20;
 /** If workers take none for this long, they are stopped or busy, and holding the flood back helps nobody. */
 const PATIENCE_MS = 1000;
 /** Well short of the age at which the outbox counts as stuck. */
@@ -29,6 +31,7 @@ class Flood {
   /** When each was sent. */
   #onTheirWay = new Map<string, number>();
   #windowMs = LONGEST_WINDOW_MS;
+  #sample = { eventIds: new Set<string>(), tripsMs: [] as number[] };
   #taken: { at: number; count: number }[] = [];
   #movedAt = performance.now();
 
@@ -46,12 +49,19 @@ class Flood {
       for (const [eventId, sentAt] of this.#onTheirWay) {
         if (untaken.has(eventId)) continue;
         this.#onTheirWay.delete(eventId);
-        this.#windowMs = Math.min(this.#windowMs, 2 * (at - sentAt));
+        if (this.#sample.eventIds.has(eventId)) this.#noteTrip(at - sentAt);
         this.#movedAt = at;
       }
       const recent = this.#taken.filter((earlier) => at - earlier.at < this.#windowMs);
       this.#taken = [...recent, { at, count: sent.length - untaken.size }];
     });
+  }
+
+  #noteTrip(ms: number): void {
+    const { tripsMs } = this.#sample;
+    if (tripsMs.push(ms) <= TRIPS_A_SAMPLE / 2) return;
+    this.#windowMs = Math.min(this.#windowMs, 2 * Math.max(...tripsMs));
+    this.#sample = { eventIds: new Set(), tripsMs: [] };
   }
 
   /** Returns those that must wait, and takes the others as sent. */
@@ -64,6 +74,8 @@ class Flood {
     const room = isStill ? events.length : Math.max(0, window - this.#onTheirWay.size);
     const sent = events.slice(0, room).map(({ eventId }) => [eventId, performance.now()] as const);
     this.#onTheirWay = new Map([...this.#onTheirWay, ...sent].slice(-MOST_FOLLOWED));
+    const { eventIds } = this.#sample;
+    for (const [eventId] of sent.slice(0, TRIPS_A_SAMPLE - eventIds.size)) eventIds.add(eventId);
     return events.slice(room);
   }
 }
