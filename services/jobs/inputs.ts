@@ -208,6 +208,8 @@ export interface Facts {
   readonly groupId: string | null;
   /** The event is in no group, or first in it. */
   readonly isHead: boolean;
+  /** The delivered message was read while it was parked, and another worker has dealt with it since. */
+  readonly isParkedNoMore?: boolean;
   /** The history that the delivered message has already. */
   readonly noted: readonly { readonly jobId: string; readonly kind: HistoryKind }[];
   /** The job under which a parked message was stored, if its body now names another. */

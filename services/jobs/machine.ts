@@ -494,6 +494,7 @@ function deadLetter(it: Case, delivery: Delivery): Next {
 }
 
 function storeDeadLetter(it: Case, delivery: Arrival, source: LetterSource): Next {
+  if (source === "parked" && it.facts.isParkedNoMore) return FINISHED;
   it.draft.effects.push({ kind: "dead_letter", delivery, source });
   note(it, delivery, { kind: "dead_lettered", attempt: null, reason: it.draft.job.reason });
   return FINISHED;

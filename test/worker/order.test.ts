@@ -3,6 +3,7 @@ import { describe, test } from "vitest";
 import { NeverRetry, NotPerformed } from "../../services/index.ts";
 import { listPausedGroups, resumeGroup, skipHead } from "../../services/on-call/operations/groups.ts";
 import { setPaused } from "../../services/on-call/operations/pause.ts";
+import { Pool } from "../support/database.ts";
 import { bodyOf } from "../support/harness.ts";
 import { jsonAnswer } from "../support/proxies.ts";
 import { until } from "../support/until.ts";
@@ -79,6 +80,48 @@ describe.concurrent("G5", () => {
     // A follower's row is due, so now and then a claim is quicker than the worker that finished its head.
     t.expect(leased).toContain("o5");
     t.expect(leased.length).toBeLessThan(8);
+  });
+
+  test("two workers catch up without a deadlock, though a job's end is a transaction of its own", async (t) => {
+    const system = await start(t, { ordered: true, isolation: "repeatable read" }, { driver: "postgres" });
+    const groups = ["a", "b"];
+    for (const group of groups) await system.publish(stepped, { id: `head of ${group}`, group });
+    const heads = await system.holdBack();
+    for (const group of groups) for (const id of ids(80, group)) await system.publish(stepped, { id, group });
+    const pool = new Pool({ connectionString: system.database.url, max: 20 });
+    const workers = [await system.consume({ pool }), await system.consume({ pool })];
+    await until("they are parked", async () => (await parkedFollowers(system)) === 160);
+    for (const [at, group] of groups.entries()) await system.send("orders", heads[at].body, group);
+    for (const group of groups) await system.jobIs("orders", `${group}79`, "done");
+    await Promise.all(workers.map((worker) => worker.stop()));
+    // A server process reports its counts when it ends.
+    await pool.end();
+    const counts = await system.rows(
+      "select deadlocks from pg_stat_database where datname = current_database()",
+    );
+    t.expect(counts).toEqual([{ deadlocks: "0" }]);
+  });
+
+  test("a follower that dies while a claim holds its message becomes a dead letter once", async (t) => {
+    const claimed = "select from onceward.deliveries where parked_id is not null and wake_id is not null";
+    async function handle({ id }) {
+      if (id === "head") return;
+      await until("its row is claimed", async () => (await system.rows(claimed)).length);
+      throw new NeverRetry("No.");
+    }
+    const system = await start(t, { ordered: true, handle }, { driver: "postgres" });
+    await system.publish(stepped, { id: "head", group: "g" });
+    const [head] = await system.holdBack();
+    await system.publish(stepped, { id: "follower", group: "g" });
+    const worker = await system.consume();
+    await until("it is parked", () => parkedFollowers(system));
+    await system.send("orders", head.body, "g");
+    await system.jobIs("orders", "follower", "exhausted");
+    // It has dealt with the claim by the time that a later event is parked.
+    await system.publish(stepped, { id: "later", group: "g" });
+    await until("the later one is parked", () => parkedFollowers(system));
+    await worker.stop();
+    t.expect((await system.kinds("follower")).filter((kind) => kind === "dead_lettered")).toHaveLength(1);
   });
 
   test("groups run in parallel, and members that wait their turn are heartbeated", async (t) => {

@@ -139,10 +139,10 @@ export function headCompletion(
   { jobId, eventId }: Delivery,
   { seesLatestCommits }: Snapshot,
 ): Completion {
-  const statements = [CLOSE_HEAD.with(consumer, jobId, eventId)];
+  // A transaction of its own must take the job's lock again, or it can deadlock with a copy of the message.
   return seesLatestCommits
-    ? { closing: statements, afterwards: [] }
-    : { closing: [], afterwards: statements };
+    ? { closing: [CLOSE_HEAD.with(consumer, jobId, eventId)], afterwards: [] }
+    : { closing: [], afterwards: [FINISH.with(jobId, "done", null)] };
 }
 
 export const readFollower = (result: Answer | undefined): string | undefined =>

@@ -49,6 +49,7 @@ export function loadStatements(
       event: delivery?.eventId,
       group: delivery?.groupId,
       message: delivery && storable(delivery.message.id),
+      parked: delivery && "parked" in delivery ? delivery.parked?.id : undefined,
       joins: isOrdered && MAY_START.includes(one.input?.kind),
     };
   });
@@ -65,9 +66,10 @@ export function loadStatements(
       open.created_at as "owedSince",
       exists (select from onceward.subject_events where event_id = r.event and is_erased offset 0) as "isErased",
       place.name is null or r.event is not distinct from onceward.head_of_group(${name}, place.name) as "isHead",
+      r.parked is not null and not exists (select from onceward.deliveries where parked_id = r.parked offset 0) as "isParkedNoMore",
       (select coalesce(json_agg(json_build_object('jobId', job_id, 'kind', kind)), '[]') from onceward.history
         where message_id = r.message and kind in ('invalid', 'exhausted')) as noted
-    from json_to_recordset(${json}) as r(job uuid, event uuid, "group" text, message text, joins boolean)
+    from json_to_recordset(${json}) as r(job uuid, event uuid, "group" text, message text, parked uuid, joins boolean)
     left join lateral (select * from onceward.heartbeats where job_id = r.job limit 1) beat on true
     left join lateral (
       select event_id, group_id, created_at from onceward.deliveries
@@ -95,6 +97,7 @@ const FACTS = {
   owedSince: nullable(date),
   isErased: boolean,
   isHead: boolean,
+  isParkedNoMore: boolean,
   noted: json<Facts["noted"]>(),
 };
 
