@@ -66,8 +66,12 @@ export interface HoldingLetter {
   readonly cause: string;
 }
 
-const holdingOf = (id: string): SQL =>
-  sql`${deliveries} join (${owedOf(id)}) owed using (event_id, consumer) where ${IS_OPEN_LETTER}`;
+/** It looks up each member. With no statistics, the planner would go through all dead letters for each. */
+const holdingOf = (id: string): SQL => sql`
+  (${owedOf(id)}) owed, lateral (
+    select letter_id, key, cause, ${IS_OPEN_LETTER} as is_open from ${deliveries}
+    where event_id = owed.event_id and consumer = owed.consumer offset 0) letter
+  where is_open`;
 
 export async function countHoldingLetters(db: Database, id: string): Promise<number> {
   const [row] = await selectRows(db, sql`select count(*) from ${holdingOf(id)}`, { count: column.number });
