@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { type Database, runCall, runScript, selectRows, WITHOUT_DISK } from "../../db/connection.ts";
 import { prepared } from "../../db/prepared.ts";
+import { textArray } from "../../db/queryable.ts";
 import { column, type RowOf, readRows } from "../../db/rows.ts";
 import { deliveries, events, outbox } from "../../db/schema.ts";
 import { forIds, forRows } from "../../db/statements.ts";
@@ -162,4 +163,11 @@ export async function countDue(
     DEPTH,
   );
   return row ?? { backlog: 0, inFlight: 0 };
+}
+
+/** Those of the consumers for which a due time has come. */
+export async function consumersWithDue(db: Database, consumers: readonly string[]): Promise<Set<string>> {
+  const statement = sql`select name from unnest(${textArray(consumers)}) name
+    where exists (select from ${deliveries} where consumer = name and due_at <= now() offset 0)`;
+  return new Set((await selectRows(db, statement, { name: text })).map(({ name }) => name));
 }

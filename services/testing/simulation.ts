@@ -4,7 +4,7 @@ import { inTransaction } from "../../db/connection.ts";
 import { consumersOf } from "../app/app.ts";
 import { readEnvelope } from "../app/envelope.ts";
 import type { Topology } from "../app/topology.ts";
-import { claimDue, countDue, type Release, releaseClaims } from "../deliveries/claims.ts";
+import { claimDue, consumersWithDue, countDue, type Release, releaseClaims } from "../deliveries/claims.ts";
 import { parkUnread } from "../deliveries/parked.ts";
 import { unreadIdOf } from "../deliveries/unread-id.ts";
 import { finishErasures } from "../erasure/erase.ts";
@@ -72,8 +72,7 @@ export class Simulation {
     const { pool, topology } = this.#stage;
     for (let round = 1; ; round += 1) {
       await publishAllDue(pool, topology);
-      const busy = [];
-      for (const [name, consumer] of this.#consumers) if (await this.#work(consumer)) busy.push(name);
+      const busy = await this.#workEach();
       if (busy.length === 0 && (await finishErasures(pool)) === 0) return;
       if (round === MOST_ROUNDS) {
         throw new Error(
@@ -93,6 +92,22 @@ export class Simulation {
       await setClock(pool, this.#now);
       await this.drain();
     }
+  }
+
+  /** Gives each consumer one turn, and returns those that had work. The idle ones share a statement. */
+  async #workEach(): Promise<string[]> {
+    const busy = [];
+    let due: Set<string> | undefined;
+    for (const [name, consumer] of this.#consumers) {
+      due ??= await inTransaction(this.#stage.pool, (db) =>
+        consumersWithDue(db, [...this.#consumers.keys()]),
+      );
+      const mayHaveWork = due.has(name) || consumer.arrivals.length > 0 || consumer.plan.perTenant;
+      if (!mayHaveWork || !(await this.#work(consumer))) continue;
+      busy.push(name);
+      due = undefined;
+    }
+    return busy;
   }
 
   /** Runs what the consumer has due now, and nothing that follows from it. False if it had nothing. */
