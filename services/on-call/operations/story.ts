@@ -4,7 +4,7 @@ import { consumersOf } from "../../app/app.ts";
 import { readEnvelope } from "../../app/envelope.ts";
 import { eventIdOf, groupIdOf, isUuid, jobIdOf, subjectIdOf } from "../../app/identity.ts";
 import { consumerNamed } from "../../app/topology.ts";
-import { storedKeyIn, storedKeys } from "../../deliveries/keys.ts";
+import { type StoredKey, storedKeyIn, storedKeys } from "../../deliveries/keys.ts";
 import { followReference } from "../../events/large-events.ts";
 import { newJob } from "../../jobs/job.ts";
 import { readContent } from "../../runtime/content.ts";
@@ -54,12 +54,15 @@ export interface Story {
   readonly isCut: boolean;
 }
 
-/** Reads an event as its consumers will, to know which jobs it is. Undefined once too many large ones were read. */
-type JobFinder = (event: StoredEvent) => Promise<ExpectedJob[] | undefined>;
+/** Reads events as their consumers will, to know which jobs each is. Undefined once too many large ones were read. */
+type JobFinder = (events: readonly StoredEvent[]) => Promise<Map<StoredEvent, ExpectedJob[] | undefined>>;
 
 function jobFinder({ topology, pool }: Context): JobFinder {
   const largeBodies = new Set<string>();
-  return async ({ id: eventId, type, body, at, state, group }) => {
+  async function jobsOf(
+    { id: eventId, type, body, at, state, group }: StoredEvent,
+    keys: readonly StoredKey[],
+  ): Promise<ExpectedJob[] | undefined> {
     if (state === "timer") return [];
     const stored = readEnvelope(body);
     if (stored.kind === "reference" && !largeBodies.has(eventId)) {
@@ -67,7 +70,6 @@ function jobFinder({ topology, pool }: Context): JobFinder {
       largeBodies.add(eventId);
     }
     const envelope = await followReference(pool, stored);
-    const keys = await inTransaction(pool, (db) => storedKeys(db, [eventId]));
     const found = [];
     for (const { name } of consumersOf(topology.app, type)) {
       const { definition } = consumerNamed(topology, name);
@@ -88,6 +90,13 @@ function jobFinder({ topology, pool }: Context): JobFinder {
       found.push({ job, isUnsent: state === "unsent" });
     }
     return found;
+  }
+  return async (events) => {
+    const ids = events.map(({ id }) => id);
+    const keys = ids.length > 0 ? await inTransaction(pool, (db) => storedKeys(db, ids)) : [];
+    const jobs = new Map<StoredEvent, ExpectedJob[] | undefined>();
+    for (const event of events) jobs.set(event, await jobsOf(event, keys));
+    return jobs;
   };
 }
 
@@ -116,8 +125,8 @@ async function firstLeads(
     inTransaction(pool, async (db) => storedEvents(db, await owedEventsOf(db, { jobIds, key }, MOST + 1))),
   ]);
   const queued = [];
-  for (const event of owed)
-    if ((await jobsOf(event))?.some(({ job }) => jobIds.includes(job.id))) queued.push(event.id);
+  for (const [event, itsJobs] of await jobsOf(owed))
+    if (itsJobs?.some(({ job }) => jobIds.includes(job.id))) queued.push(event.id);
   return { jobIds: leads.jobIds, eventIds: [...texts.filter(isUuid), ...queued, ...leads.eventIds] };
 }
 
@@ -206,9 +215,8 @@ async function follow(context: Context, wanted: Wanted, first: Leads, jobsOf: Jo
     if (round > 1 && fresh.jobIds.length + fresh.eventIds.length === 0) break;
     const { found, changes, next } = await inTransaction(pool, (db) => readRound(db, wanted, fresh));
     for (const change of changes) changed.set(change.eventId, change);
-    for (const event of found) {
+    for (const [event, itsJobs] of await jobsOf(found)) {
       stored.push(event);
-      const itsJobs = await jobsOf(event);
       isCut ||= itsJobs === undefined;
       for (const one of itsJobs ?? []) {
         next.jobIds.push(one.job.id);
