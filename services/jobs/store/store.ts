@@ -165,9 +165,15 @@ export async function apply(tx: Database, rules: Rules, jobId: string, input: In
   return applied?.next.kind !== "refused";
 }
 
-/** Reads a job and holds it until the transaction ends, for a caller that looks before it acts. */
-export async function lockJob(tx: Database, jobId: string): Promise<Job | undefined> {
-  const wanted = [{ jobId }];
+/** Reads jobs and holds them until the transaction ends, for a caller that looks before it acts. */
+export async function lockJobs(tx: Database, jobIds: readonly string[]): Promise<Map<string, Job>> {
+  if (jobIds.length === 0) return new Map();
+  // In the order in which an erasure locks jobs too, so that neither can deadlock with this.
+  const wanted = jobIds.toSorted().map((jobId) => ({ jobId }));
   const loading = loadStatements({ consumer: "", isOrdered: false }, wanted, { waitsForLocks: true });
-  return readLoaded(wanted, await tx.connection.script(loading))[0]?.job;
+  const jobs = readLoaded(wanted, await tx.connection.script(loading)).flatMap((loaded) => loaded?.job ?? []);
+  return new Map(jobs.map((job) => [job.id, job]));
 }
+
+export const lockJob = async (tx: Database, jobId: string): Promise<Job | undefined> =>
+  (await lockJobs(tx, [jobId])).get(jobId);

@@ -3,8 +3,10 @@ import { addAuditEntry, amendAuditEntry } from "../../../db/audit.ts";
 import type { Database } from "../../../db/connection.ts";
 import { storable } from "../../../db/values.ts";
 import { consumerNamed, type Topology } from "../../app/topology.ts";
-import type { Author as Person } from "../../jobs/inputs.ts";
+import type { Input, Author as Person } from "../../jobs/inputs.ts";
+import type { Job } from "../../jobs/job.ts";
 import { type Rules, rulesOf } from "../../jobs/rules.ts";
+import { applyIn } from "../../jobs/store/store.ts";
 import type { Transport } from "../../transport/transport.ts";
 import { Refusal } from "./errors.ts";
 
@@ -86,3 +88,18 @@ export function requireSupervisor({ app }: Topology, task: string): void {
 
 export const secondsBetween = (from: Date, to: Date): number =>
   Math.max(0, Math.round((to.getTime() - from.getTime()) / 1000));
+
+/** One input for each of these distinct jobs, which the caller has locked. False if the machine refused any. */
+export async function tellJobs(
+  tx: Database,
+  context: Context,
+  told: readonly { job: Job; input: Input }[],
+): Promise<boolean> {
+  let isRefused = false;
+  for (const [consumer, some] of Map.groupBy(told, ({ job }) => job.consumer)) {
+    const requests = some.map(({ job, input }) => ({ jobId: job.id, input }));
+    const applied = await applyIn(tx, rulesFor(context, consumer), requests);
+    isRefused ||= applied.some(({ next }) => next.kind === "refused");
+  }
+  return !isRefused;
+}

@@ -1,14 +1,14 @@
 import { lockSubject } from "../../../db/audit.ts";
-import { inTransaction } from "../../../db/connection.ts";
-import { countLetters, selectLetters } from "../../deliveries/dead-letters.ts";
-import { isDead, isUnknown } from "../../jobs/job.ts";
-import { apply, lockJob } from "../../jobs/store/store.ts";
+import { type Database, inTransaction } from "../../../db/connection.ts";
+import { countLetters, type LetterRow, selectLetters } from "../../deliveries/dead-letters.ts";
+import { isDead, isUnknown, type Job } from "../../jobs/job.ts";
+import { lockJobs } from "../../jobs/store/store.ts";
 import { counted, number } from "../../runtime/quantities.ts";
 import type { Watch } from "../../runtime/watch.ts";
 import { databaseNow } from "../queries/activity.ts";
 import { changedSince } from "./changes.ts";
 import { findClaim, refuseClaimedLetters } from "./claimed-letters.ts";
-import { type Author, type Context, countingChange, rulesFor } from "./context.ts";
+import { type Author, type Context, countingChange, tellJobs } from "./context.ts";
 import {
   consumerOf,
   eachLetter,
@@ -36,7 +36,7 @@ const OBSTACLES = {
 };
 type Obstacle = keyof typeof OBSTACLES;
 
-const LETTERS_OF_A_JOB = 10_000;
+const JOBS_A_STEP = 100;
 
 export interface DiscardReport {
   discarded: number;
@@ -107,6 +107,49 @@ export function planDiscard(context: Context, wanted: LetterFilter, seen?: strin
   });
 }
 
+type Found = Pick<LetterRow, "id" | "jobId">;
+
+/** Each job's first letter. The steps start small, so that a person who stops it at once has lost little. */
+async function* inSteps(letters: AsyncIterable<Found>): AsyncIterable<Found[]> {
+  const visited = new Set<string>();
+  let step: Found[] = [];
+  let size = 1;
+  for await (const letter of letters) {
+    if (visited.has(letter.jobId)) continue;
+    visited.add(letter.jobId);
+    if (step.push(letter) < size) continue;
+    yield step;
+    step = [];
+    size = Math.min(2 * size, JOBS_A_STEP);
+  }
+  if (step.length > 0) yield step;
+}
+
+/** Those of the letters' jobs that still wait for a decision, each with its count of dead letters. */
+async function lockJobsOf(
+  tx: Database,
+  letters: readonly Found[],
+): Promise<{ letter: Found; job: Job; count: number; isClaimed: boolean }[]> {
+  // Redrives start under this lock, so none selects a letter that is about to go.
+  await lockSubject(tx, LETTERS_SUBJECT);
+  const jobIds = letters.map(({ jobId }) => jobId);
+  const jobs = await lockJobs(tx, jobIds);
+  const lettersOf = Map.groupBy(
+    await selectLetters(tx, { jobIds }, Number.MAX_SAFE_INTEGER),
+    ({ jobId }) => jobId,
+  );
+  const isAnyClaimed = (await findClaim(tx, { jobIds })) !== undefined;
+  const waiting = [];
+  for (const letter of letters) {
+    const job = jobs.get(letter.jobId);
+    // Another person has been quicker.
+    if (!job || job.resolvedAt || (job.endedBy === "discard" && !isDead(job))) continue;
+    const isClaimed = isAnyClaimed && (await findClaim(tx, { jobIds: [job.id] })) !== undefined;
+    waiting.push({ letter, job, count: lettersOf.get(job.id)?.length ?? 0, isClaimed });
+  }
+  return waiting;
+}
+
 /** Gives these jobs up for good: their keys stay taken, so a replay or a later copy of the key does not run. */
 export async function discard(
   context: Context,
@@ -128,33 +171,29 @@ export async function discard(
       0,
       totalOf(counts) - Object.values(report.left).reduce((sum, count) => sum + count, report.discarded),
     );
-  const visited = new Set<string>();
   // A letter that was being redriven is in no count that the person saw, and must stay if it fails again.
   const exceptFailedSince = await inTransaction(context.pool, databaseNow);
-  for await (const letter of eachLetter(context, { ...filter, exceptFailedSince })) {
+  for await (const letters of inSteps(eachLetter(context, { ...filter, exceptFailedSince }))) {
     if (unaccounted() === 0) break;
     if (signal?.aborted) return { ...report, stopped: true, notReached: unaccounted() };
-    if (visited.has(letter.jobId)) continue;
-    visited.add(letter.jobId);
     await inTransaction(context.pool, async (tx) => {
-      // Redrives start under this lock, so none selects a letter that is about to go.
-      await lockSubject(tx, LETTERS_SUBJECT);
-      const job = await lockJob(tx, letter.jobId);
-      // Another person has been quicker.
-      if (!job || job.resolvedAt || (job.endedBy === "discard" && !isDead(job))) return;
-      const obstacle = obstacleOf(filter, {
-        outcomeUnknown: isUnknown(job),
-        blocksGroup: job.groupId !== null,
-        notRecorded: job.result !== null,
-        inProgress: !isDead(job),
-        claimed: (await findClaim(tx, { jobIds: [job.id] })) !== undefined,
-      });
-      const count = (await selectLetters(tx, { jobIds: [job.id] }, LETTERS_OF_A_JOB)).length;
-      tally(report, obstacle, count, job.key === null ? count : 0);
-      if (obstacle) return;
-      const input = { kind: "discarded", author, detail: { deadLetter: letter.id } } as const;
-      await apply(tx, rulesFor(context, job.consumer), job.id, input);
-      await record(tx, count);
+      const before = report.discarded;
+      const told = [];
+      for (const { letter, job, count, isClaimed } of await lockJobsOf(tx, letters)) {
+        if (unaccounted() === 0) break;
+        const obstacle = obstacleOf(filter, {
+          outcomeUnknown: isUnknown(job),
+          blocksGroup: job.groupId !== null,
+          notRecorded: job.result !== null,
+          inProgress: !isDead(job),
+          claimed: isClaimed,
+        });
+        tally(report, obstacle, count, job.key === null ? count : 0);
+        const input = { kind: "discarded", author, detail: { deadLetter: letter.id } } as const;
+        if (!obstacle) told.push({ job, input });
+      }
+      await tellJobs(tx, context, told);
+      await record(tx, report.discarded - before);
     });
     onProgress?.(`Discarded ${number(report.discarded)} of ${number(totalOf(counts))}.`);
   }

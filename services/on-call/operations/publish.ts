@@ -2,8 +2,10 @@ import { type Database, inTransaction } from "../../../db/connection.ts";
 import { eventsOf } from "../../app/app.ts";
 import { InvalidEvent } from "../../app/errors.ts";
 import { checkData, type EventDefinition } from "../../app/event.ts";
+import { prepareEvent, routesOf } from "../../app/outgoing.ts";
 import type { Topology } from "../../app/topology.ts";
-import { publish } from "../../events/publish.ts";
+import { addToOutbox } from "../../events/outbox.ts";
+import { chunks } from "../../runtime/batched.ts";
 import { number } from "../../runtime/quantities.ts";
 import type { Watch } from "../../runtime/watch.ts";
 import { type Author, type Context, recordChange, requireSupervisor } from "./context.ts";
@@ -13,6 +15,7 @@ import { splitRecords } from "./records.ts";
 
 /** A file is one transaction, which holds its groups' locks against the app's own publishers. */
 const MAX_RECORDS = 10_000;
+const RECORDS_A_STATEMENT = 200;
 const PROBLEMS_SHOWN = 10;
 const TRANSACTION_TIMEOUT_MS = 120_000;
 
@@ -74,14 +77,20 @@ export function publishRecords(
   const write = async (tx: Database): Promise<string[]> => {
     await recordChange(tx, author, { action: "publish", detail });
     const ids: string[] = [];
-    for (const { line, data } of records) {
+    for (const some of chunks([...records], RECORDS_A_STATEMENT)) {
       if (signal?.aborted) throw nothingPublished(["It was stopped."]);
-      const id = await publish(topology.app, tx as never, event, data).catch((error) => {
-        throw error instanceof InvalidEvent ? nothingPublished([`Line ${line}: ${error.message}`]) : error;
-      });
-      ids.push(id);
+      const events = [];
+      for (const { line, data } of some) {
+        const outgoing = await prepareEvent(topology.app, event, data).catch((error) => {
+          throw error instanceof InvalidEvent ? nothingPublished([`Line ${line}: ${error.message}`]) : error;
+        });
+        events.push(outgoing);
+      }
+      await addToOutbox(tx.connection, events, routesOf(topology.app, event.type));
+      ids.push(...events.map(({ eventId }) => eventId));
       onProgress?.(`Written ${number(ids.length)} of ${number(records.length)}.`);
     }
+    if (signal?.aborted) throw nothingPublished(["It was stopped."]);
     return ids;
   };
   return inTransaction(pool, write, TRANSACTION_TIMEOUT_MS);

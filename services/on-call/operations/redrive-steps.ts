@@ -8,7 +8,8 @@ import {
   readLetter,
   selectLetters,
 } from "../../deliveries/dead-letters.ts";
-import { apply, lockJob } from "../../jobs/store/store.ts";
+import type { Job } from "../../jobs/job.ts";
+import { lockJob, lockJobs } from "../../jobs/store/store.ts";
 import { databaseNow } from "../queries/activity.ts";
 import {
   canaryResults,
@@ -21,13 +22,13 @@ import {
   type StoredRedrive,
   saveRedrive,
 } from "../queries/redrives.ts";
-import { type Author, type Context, rulesFor } from "./context.ts";
+import { type Author, type Context, tellJobs } from "./context.ts";
 import { correctionRefused, storeCorrection } from "./correction.ts";
 
 // A redrive is a row, and each step is one transaction under that row's lock. So the terminal that
 // started it and any number of supervisors can all drive it, and none of them has to survive.
 
-const LETTERS_A_STEP = 20;
+const LETTERS_A_STEP = 100;
 /** Steps come late, so a little lost time is made up. A stall is not, since that would be a burst. */
 const CATCH_UP_MS = 100;
 const TRIAL_LOOK_MS = 200;
@@ -42,6 +43,15 @@ interface Stepped {
   readonly nextAt: number | null;
 }
 
+/** Why the letter cannot be sent, if it cannot. Its job must be locked. */
+function hindranceOf(
+  job: Job,
+  letter: Pick<LetterRow, "resolvedAt" | "redrivenAt">,
+): "skipped" | "held" | undefined {
+  if (job.resolvedAt || letter.resolvedAt || letter.redrivenAt) return "skipped";
+  return job.state === "held" ? "held" : undefined;
+}
+
 export async function redriveLetter(
   tx: Database,
   context: Context,
@@ -51,8 +61,9 @@ export async function redriveLetter(
 ): Promise<"sent" | "skipped" | "held"> {
   const job = await lockJob(tx, jobId);
   const letter = await readLetter(tx, id);
-  if (!job || job.resolvedAt || !letter || letter.resolvedAt || letter.redrivenAt) return "skipped";
-  if (job.state === "held") return "held";
+  if (!job || !letter) return "skipped";
+  const hindrance = hindranceOf(job, letter);
+  if (hindrance) return hindrance;
   const corrected =
     correctedBody === undefined
       ? undefined
@@ -60,7 +71,7 @@ export async function redriveLetter(
   // If the corrected body fails too it replaces this one, so the history keeps both.
   const detail = { deadLetter: id, replacedBody: corrected && letter.body, correctedBody: corrected?.body };
   const input = { kind: "redriven", author, detail, corrected } as const;
-  if (!(await apply(tx, rulesFor(context, job.consumer), jobId, input))) throw correctionRefused();
+  if (!(await tellJobs(tx, context, [{ job, input }]))) throw correctionRefused();
   return "sent";
 }
 
@@ -105,9 +116,7 @@ async function withSiblings(tx: Database, sending: Sending, letters: LetterRow[]
   const jobIds = [...new Set(letters.map(({ jobId }) => jobId))];
   const selected = await selectLetters(tx, { ...storedQuery(sending), jobIds }, Number.MAX_SAFE_INTEGER);
   const siblings = selected.filter(({ id }) => !letters.some((letter) => letter.id === id));
-  const ofJob = Map.groupBy([...letters, ...siblings], ({ jobId }) => jobId);
-  // In the order in which an erasure locks jobs too, so that neither can deadlock with this.
-  return jobIds.sort().map((jobId) => ofJob.get(jobId) ?? []);
+  return [...Map.groupBy([...letters, ...siblings], ({ jobId }) => jobId).values()];
 }
 
 async function send(
@@ -124,15 +133,26 @@ async function send(
   const [letters, rest] = await nextLetters(tx, sending, room);
   const counts = { sent, skipped, held };
   const sentIds: number[] = [];
-  for (const ofJob of await withSiblings(tx, sending, letters)) {
+  const byJob = await withSiblings(tx, sending, letters);
+  const jobs = await lockJobs(tx, [...new Set(letters.map(({ jobId }) => jobId))]);
+  const locked = await selectLetters(tx, { ids: letters.map(({ id }) => id) }, letters.length);
+  const author = { actor: run.actor, reason: run.reason };
+  const told = [];
+  for (const ofJob of byJob) {
     const ours = ofJob.slice(0, unsentOf({ ...run.state, ...counts }));
-    if (!ours[0]) break;
-    const outcome = await redriveLetter(tx, context, ours[0], { actor: run.actor, reason: run.reason });
+    const [first] = ours;
+    if (!first) break;
+    const job = jobs.get(first.jobId);
+    const letter = locked.find(({ id }) => id === first.id);
+    const outcome = job && letter ? (hindranceOf(job, letter) ?? "sent") : "skipped";
+    const input = { kind: "redriven", author, detail: { deadLetter: first.id } } as const;
+    if (job && outcome === "sent") told.push({ job, input });
     // The siblings of one that was not sent are still there, and get their own turn.
     const settled = outcome === "sent" ? ours : ours.filter((letter) => letters.includes(letter));
     counts[outcome] += settled.length;
     if (outcome === "sent") sentIds.push(...settled.map(({ id }) => id));
   }
+  if (!(await tellJobs(tx, context, told))) throw correctionRefused();
   await noteRedrivenBy(tx, run.id, sentIds);
   // Letters that were resolved before the run reached them are in no page, and must be accounted for too.
   if (rest.isExhausted) counts.skipped += unsentOf({ ...run.state, ...counts });
