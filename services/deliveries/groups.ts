@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { type Database, runScript } from "../../db/connection.ts";
+import { type Bound, prepared } from "../../db/prepared.ts";
 import { deliveries } from "../../db/schema.ts";
 import { jsonLiteral, literal } from "../../db/values.ts";
 import { readLetter } from "./dead-letters.ts";
@@ -18,6 +19,12 @@ export async function joinGroups(
     from json_to_recordset(${jsonLiteral(rows)}) as received(event uuid, name text, job uuid)`,
   ]);
 }
+
+const CLOSE_HEAD = prepared("select onceward.close_deliveries($1, $2, 'done', array[$3::uuid]) as follower");
+
+/** Ends the delivery of a head whose job is done, and gives its follower. The transaction must hold the job's lock. */
+export const closeHead = (consumer: string, jobId: string, eventId: string): Bound =>
+  CLOSE_HEAD.with(consumer, jobId, eventId);
 
 /** Takes a dead letter's event, which is being redriven, to the end of another group. The group that it leaves moves on. */
 export async function moveToGroup(tx: Database, letterId: number, group: string): Promise<void> {

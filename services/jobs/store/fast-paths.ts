@@ -3,6 +3,7 @@ import { type Bound, type Parameter, type Prepared, prepared, type Statement } f
 import { column, readRows } from "../../../db/rows.ts";
 import { arrayText, storable, storableKey } from "../../../db/values.ts";
 import { encodeKey } from "../../app/identity.ts";
+import { closeHead } from "../../deliveries/groups.ts";
 import type { Work } from "../../runtime/content.ts";
 import type { Delivery, Lease } from "../inputs.ts";
 import { stateAfter } from "../job.ts";
@@ -96,7 +97,6 @@ interface Snapshot {
 
 const FINISH = prepared("select onceward.finish_job($1, $2, $3, null) as follower");
 const FINISH_FIRST = prepared("select onceward.finish_first_leases($1), null as follower");
-const CLOSE_HEAD = prepared("select onceward.close_deliveries($1, $2, 'done', array[$3::uuid]) as follower");
 const RESOLVE = prepared("select from onceward.resolve_job($1, $2, $3)");
 const NOTE_GIVEN_UP = prepared(
   "insert into onceward.history (consumer, job_id, kind) values ($1, $2, 'given_up')",
@@ -141,7 +141,7 @@ export function headCompletion(
 ): Completion {
   // A transaction of its own must take the job's lock again, or it can deadlock with a copy of the message.
   return seesLatestCommits
-    ? { closing: [CLOSE_HEAD.with(consumer, jobId, eventId)], afterwards: [] }
+    ? { closing: [closeHead(consumer, jobId, eventId)], afterwards: [] }
     : { closing: [], afterwards: [FINISH.with(jobId, "done", null)] };
 }
 
