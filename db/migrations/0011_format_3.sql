@@ -713,17 +713,18 @@ BEGIN
     WHERE consumer = for_consumer AND group_id = in_group AND copy = 0 ORDER BY position LIMIT 1);
 END $$;
 
-CREATE OR REPLACE FUNCTION onceward.insert_events(publishing text, given json, owed jsonb, batch uuid) RETURNS void
+CREATE OR REPLACE FUNCTION onceward.insert_events(publishing text, given text, owed_json text, batch text) RETURNS text
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
   -- On the clock by which workers later judge an event's age.
   published CONSTANT timestamptz := clock_timestamp();
+  owed CONSTANT jsonb := owed_json::jsonb;
   subscribers CONSTANT jsonb := onceward.admit_publisher(publishing);
 BEGIN
   WITH added AS (
     INSERT INTO onceward.events (event_id, type, topic, group_id, tenant, caused_by, keys, app, version, fields, created_at)
     SELECT event_id, type, topic, group_id, tenant, caused_by, keys, publishing, version, fields, published
-    FROM ROWS FROM (json_to_recordset(given) AS (
+    FROM ROWS FROM (json_to_recordset(given::json) AS (
       event_id uuid, type text, topic text, group_id text, tenant text, caused_by uuid, keys jsonb,
       version integer, fields text)) WITH ORDINALITY
     ORDER BY ordinality
@@ -733,9 +734,10 @@ BEGIN
     SELECT id, type, topic, group_id, tenant FROM added WHERE subscribers IS NULL)
   INSERT INTO onceward.deliveries (event_id, consumer, keyed_job_id, singleton, group_id, position, created_at, batch_id, due_at, tenant)
   SELECT event_id, consumer, (route ->> 'job')::uuid, (route ->> 'singleton')::uuid,
-    CASE WHEN (route -> 'ordered')::boolean THEN group_id END, id, published, batch,
+    CASE WHEN (route -> 'ordered')::boolean THEN group_id END, id, published, batch::uuid,
     CASE WHEN subscribers IS NOT NULL THEN published END, CASE WHEN subscribers IS NOT NULL THEN tenant END
   FROM added, jsonb_each(coalesce(subscribers -> type, '{}') || (owed -> event_id::text)) AS owing(consumer, route);
+  RETURN '';
 END $$;
 
 CREATE OR REPLACE FUNCTION onceward.join_group(for_consumer text, job uuid, event uuid, in_group text) RETURNS void
@@ -955,12 +957,13 @@ BEGIN
   SELECT * INTO STRICT finished FROM onceward.finished_jobs WHERE id = job;
 END $$;
 
-CREATE OR REPLACE FUNCTION onceward.restore_session(role_name text, settings json) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION onceward.restore_session(role_name text, durability text, settings json)
+RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
   IF settings IS NOT NULL THEN
     PERFORM set_config(key, value, false) FROM json_each_text(settings) WHERE current_setting(key, true) IS NOT NULL;
   END IF;
-  RETURN set_config('role', role_name, false);
+  RETURN set_config('role', role_name, false) || set_config('synchronous_commit', durability, true);
 END $$;
 
 CREATE OR REPLACE FUNCTION onceward.running_jobs(for_consumer text, for_tenant text) RETURNS uuid[]

@@ -4,8 +4,7 @@ import { decodeKey, jobIdOf } from "../app/identity.ts";
 import { type OutgoingEvent, partsOf, type Route } from "../app/outgoing.ts";
 
 // The transaction may be the app's, on any driver. So these take only text, and select only text.
-const INSERT =
-  "select onceward.insert_events($1, $2::text::json, $3::text::jsonb, $4::text::uuid)::text as added";
+const INSERT = "select onceward.insert_events($1, $2, $3, $4) as added";
 const LOCK_AND_INSERT = `with locked as materialized (
   select onceward.lock_outbox_groups(array(select json_array_elements_text($5::text::json)))) ${INSERT} from locked`;
 

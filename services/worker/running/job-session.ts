@@ -44,7 +44,7 @@ export const UNLOCK = "select pg_catalog.pg_advisory_unlock_all()";
 
 const CLEAR = [...DISCARD, KEEP_LOCKS, UNLOCK];
 
-const RESTORE = prepared("select onceward.restore_session($1, $2)");
+const RESTORE = prepared("select onceward.restore_session($1, $2, $3)");
 
 /** A handler may shorten the server's limits, but not lift them. */
 const keepDeadline = (limitMs: number): string =>
@@ -162,8 +162,7 @@ export class JobSession {
       ...(this.isTainted ? [...CLEAR, keepDeadline(this.#limitMs)] : []),
       ...this.#workersIdentity().map(prepared),
       // Code whose text cannot be read may have set the role for the whole session, so that is always undone.
-      RESTORE.with(role, settings),
-      prepared(`set local synchronous_commit = ${durability}`),
+      RESTORE.with(role, durability, settings),
     ];
   }
 
