@@ -1,17 +1,19 @@
-import { eq, type SQL, sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
-import type { Database } from "./connection.ts";
+import type { Pool } from "pg";
+import { type Database, runCall } from "./connection.ts";
+import { prepared } from "./prepared.ts";
 import { activity, consumers } from "./schema.ts";
 import { secondsFromNow, storable } from "./values.ts";
 
 // What all of a consumer's workers share.
 
-export async function isPaused(db: Database, consumer: string): Promise<boolean> {
-  const [row] = await db
-    .select({ pausedAt: consumers.pausedAt })
-    .from(consumers)
-    .where(eq(consumers.name, consumer));
-  return Boolean(row?.pausedAt);
+const PAUSED = prepared("select from onceward.consumers where name = $1 and paused_at is not null");
+
+/** Each worker asks once a second, so it takes one round trip. */
+export async function isPaused(pool: Pool, consumer: string): Promise<boolean> {
+  const { rowCount } = await runCall(pool, [PAUSED.with(consumer)]);
+  return rowCount === 1;
 }
 
 /** Workers renew a notice each second, so it lapses soon after its cause ends or its worker dies. */

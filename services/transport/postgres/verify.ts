@@ -16,12 +16,11 @@ export async function verify(
   const sent = topology.consumers.map(({ name }) => ({ id: randomUUID(), consumer: name, returns: false }));
   const paused = new Set<string>();
   try {
+    for (const { consumer } of sent) if (await isPaused(pool, consumer)) paused.add(consumer);
     await inTransaction(pool, async (tx) => {
       await expectPings(tx, sent);
-      for (const ping of sent) {
+      for (const ping of sent)
         await parkPing(tx, { ...ping, sentAt: new Date() }, pingBody(topology.app.name, ping.id));
-        if (await isPaused(tx, ping.consumer)) paused.add(ping.consumer);
-      }
     });
   } catch (error) {
     return [noPingTaken(error)];

@@ -1,6 +1,5 @@
 import type { Pool } from "pg";
 import type { Logger } from "pino";
-import { inTransaction } from "../../../db/connection.ts";
 import { isPaused } from "../../../db/fleet.ts";
 import type { ConsumerPlan } from "../../app/topology.ts";
 import { messageOf } from "../../runtime/outage-log.ts";
@@ -65,7 +64,7 @@ export class Intake {
   async readPause(): Promise<void> {
     const { pool, plan, checkDatabase } = this.#options;
     if (!this.hasCheckedDatabase) await checkDatabase();
-    this.paused = await inTransaction(pool, (db) => isPaused(db, plan.name));
+    this.paused = await isPaused(pool, plan.name);
   }
 
   /** Opens the breaker if that was an outage, and says so. A bug of ours must not stop every job. */

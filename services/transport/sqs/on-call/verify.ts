@@ -34,10 +34,8 @@ async function findRoutes({ topology, aws }: SqsStage): Promise<Route[]> {
 async function pingQueue({ topology, aws, pool }: SqsStage, plan: ConsumerPlan): Promise<QueuePing> {
   const id = randomUUID();
   const returns = topology.app.supervisor !== false && plan.deadLetterQueue !== undefined;
-  const paused = await inTransaction(pool, async (db) => {
-    await expectPings(db, [{ id, consumer: plan.name, returns }]);
-    return isPaused(db, plan.name);
-  });
+  await inTransaction(pool, (db) => expectPings(db, [{ id, consumer: plan.name, returns }]));
+  const paused = await isPaused(pool, plan.name);
   const command = new SendMessageCommand({
     QueueUrl: aws.queueUrl(plan.queue),
     MessageBody: pingBody(topology.app.name, id),

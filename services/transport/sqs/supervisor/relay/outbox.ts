@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Pool } from "pg";
+import { WITHOUT_DISK } from "../../../../../db/connection.ts";
 import { textArray } from "../../../../../db/queryable.ts";
 import { column, type RowOf } from "../../../../../db/rows.ts";
 import { events, outbox } from "../../../../../db/schema.ts";
@@ -196,7 +197,7 @@ export function markSent(
 ): string[] {
   const late = sent.filter(({ ageSeconds }) => ageSeconds > PROMPT_SECONDS).map(({ eventId }) => eventId);
   const statements = [
-    "set local synchronous_commit = off",
+    WITHOUT_DISK.text,
     "set local enable_seqscan = off",
     `delete from onceward.outbox where id = any('{${sent.map(({ id }) => id)}}')`,
     ...noteSentLate(late),
