@@ -150,6 +150,14 @@ async function lockJobsOf(
   return waiting;
 }
 
+const obstaclesIn = (job: Job, isClaimed: boolean): Record<Obstacle, boolean> => ({
+  outcomeUnknown: isUnknown(job),
+  blocksGroup: job.groupId !== null,
+  notRecorded: job.result !== null,
+  inProgress: !isDead(job),
+  claimed: isClaimed,
+});
+
 /** Gives these jobs up for good: their keys stay taken, so a replay or a later copy of the key does not run. */
 export async function discard(
   context: Context,
@@ -171,30 +179,27 @@ export async function discard(
       0,
       totalOf(counts) - Object.values(report.left).reduce((sum, count) => sum + count, report.discarded),
     );
+
+  async function discardStep(tx: Database, letters: readonly Found[]): Promise<void> {
+    const before = report.discarded;
+    const told = [];
+    for (const { letter, job, count, isClaimed } of await lockJobsOf(tx, letters)) {
+      if (unaccounted() === 0) break;
+      const obstacle = obstacleOf(filter, obstaclesIn(job, isClaimed));
+      tally(report, obstacle, count, job.key === null ? count : 0);
+      const input = { kind: "discarded", author, detail: { deadLetter: letter.id } } as const;
+      if (!obstacle) told.push({ job, input });
+    }
+    await tellJobs(tx, context, told);
+    await record(tx, report.discarded - before);
+  }
+
   // A letter that was being redriven is in no count that the person saw, and must stay if it fails again.
   const exceptFailedSince = await inTransaction(context.pool, databaseNow);
   for await (const letters of inSteps(eachLetter(context, { ...filter, exceptFailedSince }))) {
     if (unaccounted() === 0) break;
     if (signal?.aborted) return { ...report, stopped: true, notReached: unaccounted() };
-    await inTransaction(context.pool, async (tx) => {
-      const before = report.discarded;
-      const told = [];
-      for (const { letter, job, count, isClaimed } of await lockJobsOf(tx, letters)) {
-        if (unaccounted() === 0) break;
-        const obstacle = obstacleOf(filter, {
-          outcomeUnknown: isUnknown(job),
-          blocksGroup: job.groupId !== null,
-          notRecorded: job.result !== null,
-          inProgress: !isDead(job),
-          claimed: isClaimed,
-        });
-        tally(report, obstacle, count, job.key === null ? count : 0);
-        const input = { kind: "discarded", author, detail: { deadLetter: letter.id } } as const;
-        if (!obstacle) told.push({ job, input });
-      }
-      await tellJobs(tx, context, told);
-      await record(tx, report.discarded - before);
-    });
+    await inTransaction(context.pool, (tx) => discardStep(tx, letters));
     onProgress?.(`Discarded ${number(report.discarded)} of ${number(totalOf(counts))}.`);
   }
   return { ...report, goneMeanwhile: unaccounted() };

@@ -9,7 +9,7 @@ import {
   selectLetters,
 } from "../../deliveries/dead-letters.ts";
 import type { Job } from "../../jobs/job.ts";
-import { lockJob, lockJobs } from "../../jobs/store/store.ts";
+import { lockJobs } from "../../jobs/store/store.ts";
 import { databaseNow } from "../queries/activity.ts";
 import {
   canaryResults,
@@ -43,27 +43,39 @@ interface Stepped {
   readonly nextAt: number | null;
 }
 
-/** Why the letter cannot be sent, if it cannot. Its job must be locked. */
-function hindranceOf(
-  job: Job,
-  letter: Pick<LetterRow, "resolvedAt" | "redrivenAt">,
-): "skipped" | "held" | undefined {
-  if (job.resolvedAt || letter.resolvedAt || letter.redrivenAt) return "skipped";
-  return job.state === "held" ? "held" : undefined;
+type Wanted = Pick<LetterRow, "id" | "jobId">;
+type Outcome = "sent" | "skipped" | "held";
+
+/** Locks the letters' jobs, and says for each letter what a redrive would do with it. */
+async function lockForRedrive(
+  tx: Database,
+  wanted: readonly Wanted[],
+): Promise<(letter: Wanted) => { outcome: Outcome; job?: Job }> {
+  const jobs = await lockJobs(tx, [...new Set(wanted.map(({ jobId }) => jobId))]);
+  const open = await selectLetters(
+    tx,
+    { ids: wanted.map(({ id }) => id), exceptRedriving: true },
+    wanted.length,
+  );
+  const waiting = new Set(open.map(({ id }) => id));
+  return ({ id, jobId }) => {
+    const job = jobs.get(jobId);
+    if (!job || job.resolvedAt || !waiting.has(id)) return { outcome: "skipped" };
+    return job.state === "held" ? { outcome: "held" } : { outcome: "sent", job };
+  };
 }
 
 export async function redriveLetter(
   tx: Database,
   context: Context,
-  { id, jobId }: Pick<LetterRow, "id" | "jobId">,
+  wanted: Wanted,
   author: Author,
   correctedBody?: string,
-): Promise<"sent" | "skipped" | "held"> {
-  const job = await lockJob(tx, jobId);
+): Promise<Outcome> {
+  const { id } = wanted;
+  const { outcome, job } = (await lockForRedrive(tx, [wanted]))(wanted);
   const letter = await readLetter(tx, id);
-  if (!job || !letter) return "skipped";
-  const hindrance = hindranceOf(job, letter);
-  if (hindrance) return hindrance;
+  if (!job || !letter) return outcome;
   const corrected =
     correctedBody === undefined
       ? undefined
@@ -72,7 +84,7 @@ export async function redriveLetter(
   const detail = { deadLetter: id, replacedBody: corrected && letter.body, correctedBody: corrected?.body };
   const input = { kind: "redriven", author, detail, corrected } as const;
   if (!(await tellJobs(tx, context, [{ job, input }]))) throw correctionRefused();
-  return "sent";
+  return outcome;
 }
 
 /** Those of its selection that it has not come to. */
@@ -134,19 +146,16 @@ async function send(
   const counts = { sent, skipped, held };
   const sentIds: number[] = [];
   const byJob = await withSiblings(tx, sending, letters);
-  const jobs = await lockJobs(tx, [...new Set(letters.map(({ jobId }) => jobId))]);
-  const locked = await selectLetters(tx, { ids: letters.map(({ id }) => id) }, letters.length);
+  const verdictOn = await lockForRedrive(tx, letters);
   const author = { actor: run.actor, reason: run.reason };
   const told = [];
   for (const ofJob of byJob) {
     const ours = ofJob.slice(0, unsentOf({ ...run.state, ...counts }));
     const [first] = ours;
     if (!first) break;
-    const job = jobs.get(first.jobId);
-    const letter = locked.find(({ id }) => id === first.id);
-    const outcome = job && letter ? (hindranceOf(job, letter) ?? "sent") : "skipped";
+    const { outcome, job } = verdictOn(first);
     const input = { kind: "redriven", author, detail: { deadLetter: first.id } } as const;
-    if (job && outcome === "sent") told.push({ job, input });
+    if (job) told.push({ job, input });
     // The siblings of one that was not sent are still there, and get their own turn.
     const settled = outcome === "sent" ? ours : ours.filter((letter) => letters.includes(letter));
     counts[outcome] += settled.length;
