@@ -4,7 +4,7 @@ import type { JobRow } from "../../db/schema.ts";
 import { readEnvelope } from "../app/envelope.ts";
 import { jobIdOf } from "../app/identity.ts";
 import { consumerNamed, type Topology } from "../app/topology.ts";
-import { readLetter, selectLetters } from "../deliveries/dead-letters.ts";
+import { openLetterBodies, readLetter, selectLetters } from "../deliveries/dead-letters.ts";
 import { followReference } from "../events/large-events.ts";
 import { pendingTimers } from "../events/timers.ts";
 import { isDead } from "../jobs/job.ts";
@@ -63,15 +63,10 @@ export function onCall(pool: Pool, topology: Topology): OnCall {
   return {
     deadLetters: () =>
       inTransaction(pool, async (db) => {
+        const bodies = await openLetterBodies(db);
         const letters = [];
         for (const { id, consumer, key, reason } of await selectLetters(db, {}, ALL))
-          letters.push({
-            id,
-            consumer,
-            key,
-            reason,
-            data: await dataOf(pool, (await readLetter(db, id))?.body ?? ""),
-          });
+          letters.push({ id, consumer, key, reason, data: await dataOf(pool, bodies.get(id) ?? "") });
         return letters;
       }),
 

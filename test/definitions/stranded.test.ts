@@ -108,3 +108,13 @@ test("only work that the definition could not finish is named", async () => {
     /no longer has this consumer.*1 event/,
   );
 });
+
+test("a large event is not taken for one of an unknown version", async () => {
+  await start();
+  await placeOrder(before, "order");
+  const large = ordered("placed", { schema: schema.extend({ text: z.string() }) });
+  await inTransaction(system.pool, (tx) =>
+    shop([consumer("orders", large)]).publish(tx, large, { id: "large", text: "x".repeat(300_000) }),
+  );
+  expect(await named(before)).toBe("");
+});

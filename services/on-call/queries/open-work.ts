@@ -54,8 +54,10 @@ const OWED = { consumer: text, type: text, version: nullable(number), count: num
 export function countOwed(db: Database): Promise<RowOf<typeof OWED>[]> {
   const statement = sql`
     select consumer, type, version, count(*) from ${deliveries}, lateral (
-      select type, ${VERSION} as version
-      from (select type, onceward.body_of(own) as body from ${events} own where event_id = deliveries.event_id limit 1) stored) event
+      select type, case
+        when body is not null then ${VERSION}
+        when not starts_with(fields, '"dataref":') then version::text end as version
+      from ${events} where event_id = deliveries.event_id limit 1) event
     where ${IS_OWED}
     group by 1, 2, 3 order by 1, 2, 3`;
   return selectRows(db, statement, OWED);
