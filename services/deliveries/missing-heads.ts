@@ -30,7 +30,7 @@ export function findMissingHeads(db: Database, cause: string): Promise<MissingHe
       select md5(consumer || event_id)::uuid as id, consumer, group_id, event_id
       from heads join ${deliveries} using (event_id, consumer)
       where ${IS_OWED} and ${NEEDS_ITS_MESSAGE}
-        and (${SENT_BY} <= ${LONG_AGO} or not exists (select from onceward.events where event_id = heads.event_id))
+        and (${SENT_BY} <= ${LONG_AGO} or not exists (select from onceward.events where event_id = heads.event_id offset 0))
         and not exists (select from ${openJobs} job
           where job.consumer = heads.consumer and job.event_id = heads.event_id and job.cause is distinct from ${cause}
             and (job.state in ('exhausted', 'invalid', 'held') or greatest(job.until, job.updated_at) > ${LONG_AGO}))

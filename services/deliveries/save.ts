@@ -66,7 +66,7 @@ export function requeue(requeues: EffectsOf<"requeue">): string[] {
         update onceward.deliveries other set body = corrected from requeues, onceward.deliveries fixed
         where fixed.letter_id = any(array(select letter from requeues)) and fixed.letter_id = letter
           and (other.event_id, other.consumer) = (fixed.event_id, fixed.consumer) and other.parked_id is not null
-          and (other.job_id = job or (exists (select from onceward.events where event_id = fixed.event_id)
+          and (other.job_id = job or (exists (select from onceward.events where event_id = fixed.event_id offset 0)
             and onceward.message_of(other.body, other.event_id) = onceward.message_of(fixed.body, fixed.event_id))))
       update onceward.deliveries
       set state = 'time', due_at = now(), parked_id = gen_random_uuid(), parked_at = now(), wakes = 0, lost_wakes = 0,

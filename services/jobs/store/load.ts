@@ -35,7 +35,10 @@ export function earlierJobId(wanted: Wanted): string | undefined {
 
 const MAY_START: readonly (Input["kind"] | undefined)[] = ["delivered", "failed", "reconciled"];
 
-/** Three statements for any number of jobs. Each sees what was committed before the locks were taken. */
+/**
+ * Three statements for any number of jobs. Each sees what was committed before the locks were taken.
+ * The planner takes any JSON list for 100 rows, so without `offset 0` it would read a table whole to answer an `exists`.
+ */
 export function loadStatements(
   { consumer, isOrdered }: Pick<Rules, "consumer" | "isOrdered">,
   wanted: readonly Wanted[],
@@ -62,7 +65,7 @@ export function loadStatements(
     `select r.job, clock_timestamp() as now, beat.checkpoint, place.name as "groupId",
       case when beat.fence = (select fence from onceward.open_jobs where id = r.job) then beat.until end as "heartbeatUntil",
       past.interruptions, past.suspicions,
-      open.event_id is not null and exists (select from onceward.events where event_id = r.event) as "isOwed",
+      open.event_id is not null and exists (select from onceward.events where event_id = r.event offset 0) as "isOwed",
       open.created_at as "owedSince",
       exists (select from onceward.subject_events where event_id = r.event and is_erased offset 0) as "isErased",
       place.name is null or r.event is not distinct from onceward.head_of_group(${name}, place.name) as "isHead",
