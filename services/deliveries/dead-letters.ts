@@ -168,12 +168,15 @@ export async function selectLetters(db: Database, query: LetterQuery, limit: num
   return rows as LetterRow[];
 }
 
-/** The bodies of all open dead letters, by ID. Only a test has few enough. */
-export async function openLetterBodies(db: Database): Promise<Map<number | null, string>> {
+/** By ID. */
+export async function letterBodies(
+  db: Database,
+  ids: readonly number[],
+): Promise<Map<number | null, string>> {
   const rows = await db
     .select({ id: deliveries.letterId, body: BODY })
     .from(deliveries)
-    .where(IS_OPEN_LETTER);
+    .where(sql`${deliveries.letterId} = any(${`{${ids}}`}::bigint[])`);
   return new Map(rows.map(({ id, body }) => [id, body]));
 }
 

@@ -4,7 +4,7 @@ import type { JobRow } from "../../db/schema.ts";
 import { readEnvelope } from "../app/envelope.ts";
 import { jobIdOf } from "../app/identity.ts";
 import { consumerNamed, type Topology } from "../app/topology.ts";
-import { openLetterBodies, readLetter, selectLetters } from "../deliveries/dead-letters.ts";
+import { letterBodies, readLetter, selectLetters } from "../deliveries/dead-letters.ts";
 import { followReference } from "../events/large-events.ts";
 import { pendingTimers } from "../events/timers.ts";
 import { isDead } from "../jobs/job.ts";
@@ -63,9 +63,13 @@ export function onCall(pool: Pool, topology: Topology): OnCall {
   return {
     deadLetters: () =>
       inTransaction(pool, async (db) => {
-        const bodies = await openLetterBodies(db);
+        const open = await selectLetters(db, {}, ALL);
+        const bodies = await letterBodies(
+          db,
+          open.map(({ id }) => id),
+        );
         const letters = [];
-        for (const { id, consumer, key, reason } of await selectLetters(db, {}, ALL))
+        for (const { id, consumer, key, reason } of open)
           letters.push({ id, consumer, key, reason, data: await dataOf(pool, bodies.get(id) ?? "") });
         return letters;
       }),
