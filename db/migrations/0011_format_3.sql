@@ -1230,7 +1230,7 @@ BEGIN
       ORDER BY due_at LIMIT 1) oldest;
     look_ms := least(look_ms, extract(epoch FROM clock_timestamp() - began) * 1000);
     -- A look is slow while dead rows wait for vacuum. It takes a twentieth of the time at most.
-    pause := greatest(0.008, look_ms * 0.02);
+    pause := greatest(0.01, look_ms * 0.02);
     EXIT WHEN due IS NOT NULL OR NOT has_waited OR clock_timestamp() + make_interval(secs => pause) > deadline;
     PERFORM pg_sleep(pause);
   END LOOP;
