@@ -2,7 +2,7 @@ import type { SQL } from "drizzle-orm";
 import { type NodePgClient, NodePgDatabase, NodePgSession } from "drizzle-orm/node-postgres";
 import { PgDialect } from "drizzle-orm/pg-core";
 import type { Client, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
-import { type Answer, keepStatements, sendPipeline } from "./pipeline.ts";
+import { type Answer, keepStatements, NO_SUCH_STATEMENT, sendPipeline } from "./pipeline.ts";
 import { hasValues, prepared, type Statement, textOf } from "./prepared.ts";
 import { type RowOf, readRows, type Shape, TEXT_ONLY } from "./rows.ts";
 
@@ -263,12 +263,17 @@ export function inTransaction<Value>(
   return withConnection(pool, transact, deadlineMs);
 }
 
+/** A transaction that missed a kept statement did nothing, and none is kept from then on. So it can be sent again. */
+const againIfForgotten = <Value>(send: () => Promise<Value>): Promise<Value> =>
+  send().catch((error) => (error.code === NO_SUCH_STATEMENT ? send() : Promise.reject(error)));
+
 /** A whole transaction in one round trip. Returns the results of `statements`. */
 export function runScript(pool: Pool, statements: readonly Statement[]): Promise<Answer[]> {
-  return withConnection(pool, async (connection) => {
+  const send = async (connection: Connection): Promise<Answer[]> => {
     const results = await connection.script([...beginStatements(), ...statements, COMMIT]);
     return results.slice(-statements.length - 1, -1);
-  });
+  };
+  return againIfForgotten(() => withConnection(pool, send));
 }
 
 /**
@@ -281,7 +286,7 @@ export async function runCallOn(connection: Connection, statements: readonly Sta
 }
 
 export const runCall = (pool: Pool, statements: readonly Statement[]): Promise<Answer> =>
-  withConnection(pool, (connection) => runCallOn(connection, statements));
+  againIfForgotten(() => withConnection(pool, (connection) => runCallOn(connection, statements)));
 
 const ignore = (): void => {};
 

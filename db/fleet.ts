@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Pool } from "pg";
-import { type Database, runCall } from "./connection.ts";
+import { type Database, runScript } from "./connection.ts";
 import { prepared } from "./prepared.ts";
 import { activity, consumers } from "./schema.ts";
 import { secondsFromNow, storable } from "./values.ts";
@@ -12,8 +12,8 @@ const PAUSED = prepared("select from onceward.consumers where name = $1 and paus
 
 /** Each worker asks once a second, so it takes one round trip. */
 export async function isPaused(pool: Pool, consumer: string): Promise<boolean> {
-  const { rowCount } = await runCall(pool, [PAUSED.with(consumer)]);
-  return rowCount === 1;
+  const [paused] = await runScript(pool, [PAUSED.with(consumer)]);
+  return paused?.rowCount === 1;
 }
 
 /** Workers renew a notice each second, so it lapses soon after its cause ends or its worker dies. */
