@@ -87,6 +87,13 @@ test("a job's commit is durable although the database, and then its handler, say
     await write(data, context);
   };
   const system = await start(t, { handle, ordered: false });
+  // Notes the setting as the last statement before COMMIT leaves it.
+  await system.pool.query(`
+    create table durability (setting text);
+    alter function onceward.restore_session rename to restore_unwatched;
+    create function onceward.restore_session(text, text, json) returns void language sql as $$
+      select onceward.restore_unwatched($1, $2, $3);
+      insert into durability values (current_setting('synchronous_commit')) $$`);
   const proxy = await system.postgresProxy();
   const commits = [];
   proxy.losesAnswerTo = (sent) => void (sent.includes("set constraints") && commits.push(sent));
@@ -95,5 +102,6 @@ test("a job's commit is durable although the database, and then its handler, say
   });
   await system.send("orders", order("a"));
   await system.jobIs("orders", "a", "done");
-  t.expect(commits).toEqual([t.expect.stringContaining("synchronous_commit = on;commit")]);
+  t.expect(commits).toEqual([t.expect.stringContaining("restore_session($1, $2, $3);commit")]);
+  t.expect(await system.rows("table durability")).toEqual([{ setting: "on" }]);
 });
