@@ -18,6 +18,7 @@ import {
 } from "drizzle-orm";
 import type { Database } from "../../db/connection.ts";
 import { deliveries, events, history, jobs, type ResolvedState } from "../../db/schema.ts";
+import { arrayText } from "../../db/values.ts";
 import { blocksGroup, outcomeIsUnknown } from "../jobs/store/queries.ts";
 import { BODY, IS_OPEN_LETTER } from "./rows.ts";
 import type { LetterSource } from "./states.ts";
@@ -176,7 +177,7 @@ export async function letterBodies(
   const rows = await db
     .select({ id: deliveries.letterId, body: BODY })
     .from(deliveries)
-    .where(sql`${deliveries.letterId} = any(${`{${ids}}`}::bigint[])`);
+    .where(sql`${deliveries.letterId} = any(${arrayText(ids.map(String))}::bigint[])`);
   return new Map(rows.map(({ id, body }) => [id, body]));
 }
 
