@@ -14,6 +14,7 @@ import { defineApp, defineConsumer, defineEvent, migrate } from "../../services/
 import { strandedWork } from "../../services/on-call/operations/stranded.ts";
 import { look } from "../../services/transport/sqs/supervisor/relay/looks.ts";
 import {
+  knownTo,
   markSent,
   sendableEvents,
   waitingTopics,
@@ -140,7 +141,7 @@ function createWorld(pool, run: string) {
       await inTransaction(pool, (tx) => settleRemovedTopics(tx, topology));
       for (const topic of await waitingTopics(pool)) {
         if (!hasTopic(topology, topic)) continue;
-        const wanted = { topic, afterGroup: "", limit: 100, bytes: 1e6 };
+        const wanted = { topic, afterGroup: "", known: knownTo(topology), limit: 100, bytes: 1e6 };
         const events = await look(pool, sendableEvents(wanted));
         for (const event of events) {
           const { type, body } = event;

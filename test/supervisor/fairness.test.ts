@@ -84,34 +84,57 @@ describe.concurrent("no publisher or topic holds up another", () => {
     t.expect(call).toBeLessThan(21);
   });
 
-  test("a round reads little of a backlog that the planner's statistics do not know yet", async (t) => {
-    const system = await start(t);
-    await fillOutbox(system, "orders", 1000);
-    await system.rows("delete from onceward.outbox; analyze onceward.outbox");
-    await fillOutbox(system, "gone", 30_000, "case when n % 2 = 0 then n end");
-    // Each look is a transaction of its own, whose counts are read just before it commits.
-    const counted =
-      "select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class where relname like 'outbox%'";
-    let rowsRead = 0;
-    const pool = new pg.Pool({ connectionString: system.database.url, max: 1 }).on("connect", (client) => {
-      const query = client.query.bind(client);
-      client.query = async (config) => {
-        const results = await query({
-          ...config,
-          text: config.text.replace(";", `; ${counted};`).replace(/commit$/, `${counted}; commit`),
-        });
-        rowsRead += results.splice(-2, 1)[0].rows[0].sum - results.splice(1, 1)[0].rows[0].sum;
-        return results;
-      };
-    });
-    for (const topic of ["orders", ...(await waitingTopics(pool))])
-      await look(pool, sendableEvents({ topic, afterGroup: "", limit: 10, bytes: 1000 }));
-    await pool.end();
-    t.expect(rowsRead).toBeGreaterThanOrEqual(20);
-    // A look also passes the dead entries of the 1,000 published events: only the first, unless
-    // another test's open transaction keeps them from being marked. A scan would read 30,000.
-    t.expect(rowsRead).toBeLessThan(5000);
-  });
+  test.for([
+    ["before", "were never taken"],
+    ["before", "are of an empty outbox"],
+    ["after", "were never taken"],
+    ["after", "are of an empty outbox"],
+  ])(
+    "a round reads little of a backlog, if planned %s it came, with statistics that %s",
+    async ([planned, statistics], t) => {
+      const system = await start(t);
+      // An analysis in the background would have every statement planned again.
+      await system.rows(`alter table onceward.outbox set (autovacuum_enabled = off);
+      alter table onceward.events set (autovacuum_enabled = off)`);
+      if (statistics === "are of an empty outbox") {
+        await fillOutbox(system, "orders", 1000);
+        await system.rows("delete from onceward.outbox; analyze onceward.outbox");
+      }
+      // Each look is a transaction of its own, whose counts are read just before it commits.
+      const counted = `select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
+      where relname like 'outbox%' or relname like 'events%'`;
+      let rowsRead = 0;
+      const pool = new pg.Pool({ connectionString: system.database.url, max: 1, idleTimeoutMillis: 0 });
+      pool.on("connect", (client) => {
+        const query = client.query.bind(client);
+        client.query = async (config) => {
+          const results = await query({
+            ...config,
+            text: config.text.replace(";", `; ${counted};`).replace(/commit$/, `${counted}; commit`),
+          });
+          rowsRead += results.splice(-2, 1)[0].rows[0].sum - results.splice(1, 1)[0].rows[0].sum;
+          return results;
+        };
+      });
+      const wanted = { afterGroup: "", known: { topics: ["orders"], types: [] }, limit: 10, bytes: 1e6 };
+      async function round() {
+        const found = [];
+        for (const topic of ["orders", ...(await waitingTopics(pool))])
+          found.push(...(await look(pool, sendableEvents({ ...wanted, topic }))));
+        return found;
+      }
+      if (planned === "before") await round();
+      await fillOutbox(system, "gone", 30_000, "case when n % 2 = 0 then n end");
+      rowsRead = 0;
+      const found = await round();
+      await pool.end();
+      t.expect(found).toHaveLength(20);
+      t.expect(rowsRead).toBeGreaterThanOrEqual(20);
+      // A look also passes the dead entries of the 1,000 published events: only the first, unless
+      // another test's open transaction keeps them from being marked. A scan would read 30,000.
+      t.expect(rowsRead).toBeLessThan(5000);
+    },
+  );
 
   test("a group that spans two topics waits for its first event", async (t) => {
     const elsewhere = { ...stepped, type: "order.elsewhere", topic: "refusing" };

@@ -1,4 +1,4 @@
--- See awaitEvents in the relay. It reads only the newest rows, so a look costs the same however
+-- See waitingTopics in the relay. It reads only the newest rows, so a look costs the same however
 -- large the outbox is, and however many dead entries wait for vacuum in its indexes.
 CREATE OR REPLACE FUNCTION onceward.await_events(seconds float8) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$

@@ -1,10 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { WITHOUT_DISK } from "../../../../../db/connection.ts";
-import { textArray } from "../../../../../db/queryable.ts";
 import { column, type RowOf } from "../../../../../db/rows.ts";
 import { events, outbox } from "../../../../../db/schema.ts";
-import { jsonLiteral, storable } from "../../../../../db/values.ts";
+import { arrayText, jsonLiteral, storable } from "../../../../../db/values.ts";
+import { eventsOf } from "../../../../app/app.ts";
+import type { Topology } from "../../../../app/topology.ts";
 import { PROMPT_SECONDS } from "../../../../deliveries/rows.ts";
 import { noteSentLate } from "../../../../deliveries/sent.ts";
 import { type Look, look, lookFor, noLook, together } from "./looks.ts";
@@ -12,23 +13,14 @@ import { type Look, look, lookFor, noLook, together } from "./looks.ts";
 // Nothing here outlasts its transaction, so all of it works through a pooler.
 
 /**
- * The topics that have unsent events. It hops through the indexes, so a backlog costs nothing.
+ * The topics that have unsent events.
  *
  * With `waitSeconds`, it first waits at most that long for a new event, and returns within milliseconds of its
  * commit. The server does the looking, so publishers need signal nothing. NOTIFY would make them commit one at
  * a time, since it holds a server-wide lock through COMMIT, and LISTEN does not work through a pooler.
  */
 export async function waitingTopics(pool: Pool, waitSeconds?: number): Promise<string[]> {
-  const hops = (name: SQL, kind: SQL): SQL => sql`${name} as (
-    (select topic from ${outbox} where ${kind} order by topic limit 1)
-    union all
-    select next.topic from ${name}, lateral (
-      select topic from ${outbox} where ${kind} and topic > ${name}.topic order by topic limit 1) next)`;
-  const topics = lookFor(
-    sql`with recursive ${hops(sql`ungrouped`, sql`group_id is null`)}, ${hops(sql`grouped`, sql`group_id is not null`)}
-      table ungrouped union table grouped`,
-    { topic: column.text },
-  );
+  const topics = lookFor(sql`select topic from onceward.waiting_topics() topic`, { topic: column.text });
   const waiting =
     waitSeconds === undefined ? noLook([]) : lookFor(sql`select onceward.await_events(${waitSeconds})`, {});
   return look(
@@ -58,6 +50,16 @@ export const SELECTION = sql`id, event_id as "eventId", type, topic, group_id as
 
 export type UnpublishedEvent = RowOf<typeof UNPUBLISHED>;
 
+export interface Known {
+  readonly topics: readonly string[];
+  readonly types: readonly string[];
+}
+
+export const knownTo = ({ topics, app }: Topology): Known => ({
+  topics: topics.map(({ id }) => id),
+  types: eventsOf(app).map(({ type }) => type),
+});
+
 export interface EventsWanted {
   readonly topic: string;
   /** Each round goes on from the last group of the one before, so that busy ones cannot starve the rest. */
@@ -65,7 +67,7 @@ export interface EventsWanted {
   /** New events with a lower ID are not looked for. */
   readonly fromId?: number;
   /** What the supervisor can send. Any other event may never go, so its group does not wait for it. */
-  readonly known?: { readonly topics: readonly string[]; readonly types: readonly string[] };
+  readonly known: Known;
   /** Both apply to each of three kinds: new events, events to try again, and the heads of groups. */
   readonly limit: number;
   readonly bytes: number;
@@ -79,38 +81,9 @@ export interface EventsWanted {
  */
 export function sendableEvents(wanted: EventsWanted): Look<UnpublishedEvent[]> {
   const { topic, afterGroup, fromId = 0, known, limit, bytes } = wanted;
-  const canGo = known
-    ? sql`(topic = any(${textArray([topic, ...known.topics])}) or type = any(${textArray(known.types)}))`
-    : sql`true`;
-  const ungrouped = (due: SQL): SQL => sql`
-    select id from ${outbox} where group_id is null and topic = ${topic} and ${due}
-    order by retry_at, id limit ${limit}`;
-  const isNew = fromId > 0 ? sql`retry_at is null and id >= ${fromId}` : sql`retry_at is null`;
-  // From group to group through the index, so that a deep group costs no more than any other.
-  const firstAfter = (group: SQL): SQL => sql`
-    select * from (
-      select id, topic, group_id, retry_at from ${outbox}
-      where group_id is not null and (topic, group_id) > (${topic}, ${group}) order by topic, group_id, id limit 1) first
-    where topic = ${topic}`;
-  // With `group_id =`, the planner may walk the primary key from the oldest event.
-  const heads = sql`
-    select id from firsts
-    where (retry_at is null or retry_at <= now()) and id = (
-      select id from ${outbox} where group_id >= firsts.group_id and ${canGo}
-      order by group_id, id limit 1)
-    limit ${limit}`;
   return lookFor(
-    sql`with recursive firsts as (
-        (${firstAfter(sql`${afterGroup}`)})
-        union all
-        select next.* from firsts, lateral (${firstAfter(sql`firsts.group_id`)}) next)
-      select ${SELECTION} from (
-        select *, sum(octet_length(body)) over (
-          partition by group_id is null, group_id is null and retry_at is null order by group_id, id) as bytes
-        from ${outbox} unsent, ${ITS_EVENT}
-        where id = any(array(${ungrouped(isNew)})
-          || array(${ungrouped(sql`retry_at <= now()`)}) || array(${heads}))) chosen
-      where bytes <= ${bytes} order by group_id nulls first, id`,
+    sql`select ${SELECTION} from onceward.sendable_events(
+      ${topic}, ${afterGroup}, ${fromId}, ${arrayText(known.topics)}, ${arrayText(known.types)}, ${limit}, ${bytes})`,
     UNPUBLISHED,
   );
 }

@@ -13,8 +13,9 @@ import { Floods } from "./floods.ts";
 import { commonestType, Lookahead } from "./lookahead.ts";
 import { type Look, look, noLook, together } from "./looks.ts";
 import {
-  type EventsWanted,
   followingEvents,
+  type Known,
+  knownTo,
   markSent,
   sendableEvents,
   tenantsEvents,
@@ -89,7 +90,7 @@ export class Relay {
   readonly #tasks: KeyedTasks;
   readonly #refusals: OutageLog;
   readonly #topics = new Map<string, TopicState>();
-  readonly #known: EventsWanted["known"];
+  readonly #known: Known;
   readonly #topicsWithTenants: Set<string | undefined>;
   #leads = false;
   #tookLead = new AbortController();
@@ -97,10 +98,7 @@ export class Relay {
   constructor(context: SqsContext) {
     this.#context = context;
     this.#tasks = new KeyedTasks(context.log, context.stopping, (topic) => `publishing to "${topic}"`);
-    this.#known = {
-      topics: context.topology.topics.map(({ id }) => id),
-      types: eventsOf(context.topology.app).map(({ type }) => type),
-    };
+    this.#known = knownTo(context.topology);
     this.#topicsWithTenants = new Set(
       eventsOf(context.topology.app).flatMap(({ topic, tenant }) => (tenant ? topic : [])),
     );
