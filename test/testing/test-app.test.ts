@@ -59,6 +59,20 @@ test("time moves for short and long backoffs, and the job ends as a dead letter 
   await expect(kit.redrive(letter)).rejects.toThrow("does not wait for a decision");
 });
 
+test("dead letters that are read while more arrive each have their data", async () => {
+  const handle = () => Promise.reject(new NeverRetry("broken"));
+  const kit = await start([{ handle }]);
+  for (let id = 0; id < 40; id += 1) await kit.publish(placed, { id: `${id}` });
+  let isDraining = true;
+  const seen = [];
+  async function watch() {
+    while (isDraining) seen.push(...(await kit.deadLetters()));
+  }
+  await Promise.all([kit.drain().finally(() => (isDraining = false)), watch(), watch()]);
+  expect(seen.length).toBeGreaterThan(0);
+  expect(seen.filter(({ key, data }) => data.id !== key)).toEqual([]);
+});
+
 test("time moves for a reconcile window", async () => {
   let asked = 0;
   const kit = await start([
