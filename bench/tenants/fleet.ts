@@ -4,7 +4,7 @@ import { join } from "node:path";
 import pg from "pg";
 import { inTransaction } from "../../db/connection.ts";
 import { planApp } from "../../services/app/topology.ts";
-import { migrate, type TenantLimits } from "../../services/index.ts";
+import { migrate, type TenantLimits, type TransportName } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
 import { connectAws } from "../../services/transport/sqs/aws.ts";
 import { provision } from "../../services/transport/sqs/provision.ts";
@@ -16,6 +16,7 @@ export type Contender = "Onceward" | "pg-boss";
 export interface Servers {
   readonly postgresUrl: string;
   readonly emulator: string;
+  readonly transport: TransportName;
 }
 
 /** A contender's processes, on a database and queues of their own. */
@@ -34,7 +35,7 @@ let fleets = 0;
 
 export async function startFleet(
   contender: Contender,
-  { postgresUrl, emulator }: Servers,
+  { postgresUrl, emulator, transport }: Servers,
   { workers: size = 3, perTenant = {} }: { workers?: number; perTenant?: Partial<TenantLimits> } = {},
 ): Promise<Fleet> {
   const stage = `run${++fleets}`;
@@ -44,13 +45,13 @@ export async function startFleet(
   const pool = new pg.Pool({ connectionString: url });
   await pool.query(TABLES);
   const boss = contender === "pg-boss" ? await startBoss(url) : undefined;
-  if (!boss) {
-    await migrate(app, pool, { stage });
+  if (!boss) await migrate(app, pool, { stage });
+  if (!boss && transport === "sqs") {
     const aws = connectAws(localAws(emulator));
     await provision(planApp(app, stage), aws).finally(() => aws.close());
   }
   const start = (role: string): ChildProcess =>
-    fork(join(import.meta.dirname, "member.ts"), [role, url, stage, emulator], {
+    fork(join(import.meta.dirname, "member.ts"), [role, url, stage, emulator, transport], {
       execArgv: ["--expose-gc"],
       env: { ...process.env, PER_TENANT: JSON.stringify(perTenant) },
     });

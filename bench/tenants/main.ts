@@ -5,6 +5,7 @@ import { availableParallelism, cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "commander";
+import type { TransportName } from "../../services/index.ts";
 import { startPostgres } from "../../services/local/postgres.ts";
 import { markdownTable, percentile, shown } from "../throughput/report.ts";
 import { type Endpoints, startEndpoints } from "./endpoints.ts";
@@ -19,10 +20,13 @@ const options = new Command("npm run bench:tenants --")
     "Measures what one tenant does to another, on a durable PostgreSQL and the emulator, on loopback.",
   )
   .addOption(new Option("--only <parts...>", "run only these").choices(PARTS))
+  .addOption(
+    new Option("--transport <name>", "what carries the jobs").choices(["sqs", "postgres"]).default("sqs"),
+  )
   .option("--alone", "leave out pg-boss")
   .option("--check", "exit with 1 if a target is missed")
   .parse()
-  .opts<{ only?: Part[]; alone?: true; check?: true }>();
+  .opts<{ only?: Part[]; transport: TransportName; alone?: true; check?: true }>();
 
 interface Row {
   readonly Case: string;
@@ -44,7 +48,8 @@ async function withFleet<Value>(
   work: (fleet: Fleet, endpoints: Endpoints) => Promise<Value>,
 ): Promise<Value> {
   const endpoints = await startEndpoints();
-  const fleet = await startFleet(contender, { postgresUrl: postgres.url, emulator: endpoint }, settings);
+  const servers = { postgresUrl: postgres.url, emulator: endpoint, transport: options.transport };
+  const fleet = await startFleet(contender, servers, settings);
   return work(fleet, endpoints).finally(() => fleet.close().then(endpoints.close));
 }
 

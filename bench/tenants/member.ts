@@ -2,15 +2,22 @@
 import pg from "pg";
 import { pino } from "pino";
 import { DEFAULT_SETTINGS, POOL_SIZES } from "../../services/app/settings.ts";
-import { startSupervisor, startWorker } from "../../services/index.ts";
+import { startSupervisor, startWorker, type TransportName } from "../../services/index.ts";
 import { localAws } from "../../services/local/emulator.ts";
 import { app, post, RECORD, type Webhook } from "./app.ts";
 import { QUEUE, startBoss } from "./boss.ts";
 
-const [role, connectionString = "", stage = "", endpoint = ""] = process.argv.slice(2);
+const [role, connectionString = "", stage = "", endpoint = "", transport] = process.argv.slice(2);
 const { concurrency, poolSize, timeoutSeconds } = DEFAULT_SETTINGS;
 const pool = new pg.Pool({ connectionString, max: role === "supervisor" ? POOL_SIZES.supervisor : poolSize });
-const options = { app, stage, pool, aws: localAws(endpoint), log: pino({ level: "error" }, process.stderr) };
+const options = {
+  app,
+  stage,
+  pool,
+  transport: transport as TransportName,
+  aws: localAws(endpoint),
+  log: pino({ level: "error" }, process.stderr),
+};
 
 if (role === "supervisor") await startSupervisor(options);
 else if (role === "worker") await startWorker({ ...options, consumer: "webhooks" });
