@@ -107,7 +107,7 @@ test("a round of the relay takes two round trips", async (t) => {
   const supervisor = await system.supervisor({ pool: postgres.pool });
   await until("all are sent", async () => (await system.rows("table onceward.outbox")).length === 0);
   await supervisor.stop();
-  const ofRounds = trips.filter((text) => /with recursive firsts|delete from onceward\.outbox/.test(text));
+  const ofRounds = trips.filter((text) => /sendable_events|delete from onceward\.outbox/.test(text));
   // Each is a whole transaction. One more look may find the topic empty.
   t.expect(ofRounds.filter((text) => !/^begin.*commit$/s.test(text))).toEqual([]);
   t.expect([2 * ROUNDS, 2 * ROUNDS + 1]).toContain(ofRounds.length);
@@ -138,8 +138,8 @@ test.for([
   // "R" begins a round. Looking for topics with events is no part of one.
   const letters = trips
     .filter(
-      (text) => /enable_sort|delete from onceward\.outbox/.test(text) && !text.includes("table ungrouped"),
+      (text) => /enable_sort|delete from onceward\.outbox/.test(text) && !text.includes("waiting_topics"),
     )
-    .map((text) => (text.includes("with recursive firsts") ? "R" : "-"));
+    .map((text) => (text.includes("sendable_events") ? "R" : "-"));
   t.expect(letters.join("")).toMatch(/^(R-?){3,}$/);
 });
